@@ -1,0 +1,1 @@
+"""Finding images, reading tables and grouping by lesion."""

@@ -1,0 +1,1 @@
+"""Pretrained networks and the runtimes that run them."""

@@ -1,0 +1,1 @@
+"""Decoding, enhancement, segmentation and views, on RGB uint8 arrays."""

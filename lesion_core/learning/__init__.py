@@ -1,0 +1,1 @@
+"""Split, balance, reduce, fuse, classify and evaluate."""

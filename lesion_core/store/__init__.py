@@ -1,0 +1,1 @@
+"""The workspace: Zarr, Parquet, keys and commits."""

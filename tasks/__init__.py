@@ -1,0 +1,1 @@
+"""Prefect tasks, the Dask fan-out and cluster set-up."""
