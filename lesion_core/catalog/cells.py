@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TypeVar
 
-from charset_normalizer import from_bytes
+from bs4 import UnicodeDammit
 
 from lesion_core.catalog.csv_out import unescaped
 from lesion_core.catalog.vocabulary import slug
@@ -19,6 +19,7 @@ MAX_BYTES = 500_000_000
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_WORD = re.compile(r"[^\W_]")
 _PADDING = re.compile(r"^[\s\u200b\ufeff]+|(?<![\s\u200b\ufeff])[\s\u200b\ufeff]+$")
 
 T = TypeVar("T")
@@ -81,9 +82,10 @@ def read_sheet(data: bytes, name: str, ids: Collection[str], known: Collection[s
     text = _text(data, name)
     separator, start, header = _header(text, name, ids, known)
     width, first = len(header), header[0]
-    rows, lines = [], []
+    # One flat list: a list for each row would keep the garbage collector busy in large tables.
+    flat, lines = [], []
     for line, cells in _records(text, name, separator, start):
-        if not "".join(cells).strip():
+        if not _WORD.search("".join(cells)):  # Empty rows and ruled lines.
             continue
         # Files that were joined end to end repeat their header.
         if cells[0].endswith(first) and [tidy(cell) for cell in cells] == header:
@@ -101,14 +103,16 @@ def read_sheet(data: bytes, name: str, ids: Collection[str], known: Collection[s
                     "header is. Use one separator throughout, or remove the row."
                 )
             cells = (cells + [""] * width)[:width]
-        rows.append(cells)
+        flat += cells
         lines.append(line)
-    if not rows:
+    if not lines:
         raise LesionError(f"{name} has a header and no rows. Add a row for each image.")
-    return Sheet(name, header, list(zip(*rows, strict=True)), lines)
+    return Sheet(name, header, [flat[column::width] for column in range(width)], lines)
 
 
 def _text(data: bytes, name: str) -> str:
+    if not data:
+        raise LesionError(f"{name} is empty. Give it a header such as image,label and some rows.")
     if len(data) > MAX_BYTES:
         raise LesionError(
             f"{name} is larger than the {MAX_BYTES // 10**6} MB that a table may be. "
@@ -119,11 +123,12 @@ def _text(data: bytes, name: str) -> str:
             f"{name} is an Excel workbook or another archive, not a text table. "
             "Open it in a spreadsheet and save it as CSV UTF-8."
         )
-    encodings = ["utf_8", "utf_16", "utf_32", "cp1252"]
-    match = from_bytes(data, cp_isolation=encodings, preemptive_behaviour=False).best()
-    if match is None or "\0" in str(match):
-        raise LesionError(f"{name} is not text in a known encoding. Save it as CSV UTF-8.")
-    return str(match)
+    # A byte-order mark decides, then these in order. Guessing by statistics garbles short UTF-8.
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    text = decoded.unicode_markup
+    if text is None or decoded.contains_replacement_characters or "\0" in text:
+        raise LesionError(f"{name} holds binary data or undecodable text. Save it as CSV UTF-8.")
+    return text
 
 
 def _header(
@@ -142,10 +147,9 @@ def _header(
                 if len(names) > 1 and score > best and any(word in ids for word in names):
                     best, found = score, (separator, start + reader.line_num, cells)
     if found is None:
-        begins = f"It begins {text.strip()[:60]!r}" if text.strip() else "It is empty"
         raise LesionError(
             f"{name} has no header that names an image column and at least one other. "
-            f"{begins}. Start it with a row such as: image,label"
+            f"It begins {text.strip()[:60]!r}. Start it with a row such as: image,label"
         )
     return found
 

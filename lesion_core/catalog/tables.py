@@ -12,7 +12,7 @@ import pandas as pd
 
 from lesion_core.catalog import values
 from lesion_core.catalog.cells import Sheet, heading, read_sheet, tidy
-from lesion_core.catalog.vocabulary import ISIC_CLASSES, diagnosis, match_key, slug
+from lesion_core.catalog.vocabulary import ISIC_CLASSES, diagnosis, slug
 
 COLUMNS = (
     *("row", "image", "key", "label", "lesion", "patient"),
@@ -77,7 +77,7 @@ def read_table(data: bytes, name: str) -> Table:
     found: dict[str, list[Any]] = {
         "row": sheet.lines,
         "image": sheet.read(at["image"], str),
-        "key": sheet.read(at["image"], _key),
+        "key": sheet.read(at["image"], values.image_key),
         **{kind: sheet.read(at[kind], parse) for kind, parse in _PARSERS.items() if kind in at},
     }
     if "label" in at:
@@ -93,12 +93,6 @@ def read_table(data: bytes, name: str) -> Table:
     rows = pd.DataFrame({key: found.get(key, math.nan if key == "age" else "") for key in COLUMNS})
     grouped = any(found.get("lesion", ()))
     return Table(rows, frozenset(found), None if grouped else _companion(sheet, found["key"]))
-
-
-def _key(text: str) -> str:
-    if not (key := match_key(values.identifier(text))):
-        raise ValueError("names no image, so the row cannot be used. Fill it in or remove the row.")
-    return key
 
 
 def _one_spelling(names: list[str]) -> list[str]:

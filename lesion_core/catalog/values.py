@@ -4,39 +4,49 @@ import math
 import re
 import unicodedata
 
-from lesion_core.catalog.vocabulary import class_name, sex_name, site_name, split_name
+from lesion_core.catalog.vocabulary import class_name, match_key, sex_name, site_name, split_name
 
 _PLACEHOLDERS = (
-    "|-|--|---|\N{EN DASH}|\N{EM DASH}|.|?|??|???|na|n/a|n.a.|<na>|nan|none|null|nil|\\n|unk|"
+    "|-|--|---|\N{EN DASH}|\N{EM DASH}|?|??|???|na|n/a|n.a|<na>|nan|none|null|nil|\\n|unk|"
     "unknown|missing|tbd|(blank)|not available|not applicable|not known|not recorded|"
     "not specified|unspecified|unlabeled|unlabelled|"
     "#n/a|#nv|#ref!|#value!|#name?|#null!|#num!|#div/0!"
 )
 _MISSING = frozenset(_PLACEHOLDERS.split("|"))
-_FLAGS = {
-    **dict.fromkeys(["1", "true", "yes", "y", "x", "wahr", "vrai", "verdadero"], True),
-    **dict.fromkeys(["0", "false", "no", "n", "falsch", "faux", "falso"], False),
+_FLAGS: dict[object, bool] = {
+    **dict.fromkeys([1, "true", "yes", "y", "x", "wahr", "vrai", "verdadero"], True),
+    **dict.fromkeys([0, "false", "no", "n", "falsch", "faux", "falso"], False),
 }
-_NUMBER = re.compile(r"(\d+)[.,]0+|\d(?:[.,]\d+)?[eE]\+\d+")
-_AGE = re.compile(r"(?:>=?|≥)? ?(\d+(?:[.,]\d+)?) ?\+? ?(?:y|yrs?|years?(?: old)?)?", re.I)
+_NUMBER = re.compile(r"\d+([.,]\d+)?(e[+-]\d+)?")
+_WHOLE = re.compile(r"(\d+)[.,]0+")
+# 1.23E+11 has lost digits, and 1,000 or 1.000 may be one or a thousand.
+_REFORMATTED = re.compile(r"\d([.,]\d+)?[eE]\+\d+|[1-9]\d{0,2}(([,\xa0\u202f]\d{3})+|\.000)")
+_AGE_WORDS = re.compile(r"^(>=?|≥) ?| ?\+? ?(y|yrs?|years?( old)?)?$")
 _OLDEST = 130
 
 
 def is_missing(text: str) -> bool:
-    return text.casefold() in _MISSING
+    return text.casefold().rstrip(".") in _MISSING
 
 
 def identifier(text: str) -> str:
     """An id as it was before a spreadsheet took it for a number."""
     if "\n" in text or "\r" in text:
         raise ValueError("runs over several lines, so may hide other rows. Check its quotes.")
-    number = _NUMBER.fullmatch(text)
-    if number and not number[1]:
+    if not text[:1].isdigit():
+        return text
+    if _REFORMATTED.fullmatch(text):
         raise ValueError(
-            "was rounded by a spreadsheet, so different ids may now look alike. "
+            "was reformatted as a number, so it may no longer be the id it was. "
             "Export the table again with this column formatted as text."
         )
-    return number[1] if number else text
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+
+
+def image_key(text: str) -> str:
+    if is_missing(text) or not (key := match_key(identifier(text))):
+        raise ValueError("names no image, so the row cannot be used. Fill it in or remove the row.")
+    return key
 
 
 def name(text: str) -> str:
@@ -51,18 +61,19 @@ def label(text: str) -> str:
 
 
 def is_flag(text: str) -> bool:
-    return _flag_word(text) in _FLAGS
+    return _number_or_word(text) in _FLAGS
 
 
 def flag(text: str) -> bool | None:
     """A cell of a one-hot table; None where it is blank."""
     if not is_missing(text) and not is_flag(text):
         raise ValueError("is neither 0 nor 1. Give each image a 1 in the column of its class.")
-    return _FLAGS.get(_flag_word(text))
+    return _FLAGS.get(_number_or_word(text))
 
 
-def _flag_word(text: str) -> str:
-    return re.sub(r"[.,]0+(e\+0+)?$", "", text.casefold())
+def _number_or_word(text: str) -> float | str:
+    word = unicodedata.normalize("NFKC", text).casefold()
+    return float(word.replace(",", ".")) if _NUMBER.fullmatch(word) else word
 
 
 def split(text: str) -> str:
@@ -89,7 +100,7 @@ def site(text: str) -> str:
 def age(text: str) -> float:
     if is_missing(text):
         return math.nan
-    match = _AGE.fullmatch(text)
-    if not match or (years := float(match[1].replace(",", "."))) > _OLDEST:
+    years = _number_or_word(_AGE_WORDS.sub("", text.casefold()))
+    if isinstance(years, str) or years > _OLDEST:
         raise ValueError(f"is not an age. Write years from 0 to {_OLDEST}, or leave it empty.")
     return years
