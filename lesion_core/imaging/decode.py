@@ -1,0 +1,264 @@
+"""Bytes to the picture that a viewer shows, or a refusal that names the cause."""
+
+import io
+import re
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import simplejpeg
+from PIL import (
+    BmpImagePlugin,
+    Image,
+    JpegImagePlugin,
+    PngImagePlugin,
+    TiffImagePlugin,
+    WebPImagePlugin,
+)
+
+from lesion_core.errors import UnreadableImage
+
+MAX_PIXELS = 100_000_000
+MIN_SIDE = 16
+MAX_ASPECT = 4
+
+# These decoders hold several full-size copies, so the same memory buys fewer pixels.
+_MAX_WEBP_PIXELS = 36_000_000
+_BAND_PIXELS = 2_000_000
+_ORIENTATION = 0x0112
+
+# The plug-ins are called directly: Image.open would try dozens of other parsers, and applies a
+# process-wide size limit of its own.
+_READERS = (
+    (re.compile(rb"\xff\xd8\xff"), JpegImagePlugin.JpegImageFile),
+    (re.compile(rb"\x89PNG\r\n\x1a\n"), PngImagePlugin.PngImageFile),
+    (re.compile(rb"II[*+]\x00|MM\x00[*+]"), TiffImagePlugin.TiffImageFile),
+    (re.compile(rb"BM"), BmpImagePlugin.BmpImageFile),
+    (re.compile(rb"RIFF.{4}WEBP", re.DOTALL), WebPImagePlugin.WebPImageFile),
+)
+_MARKER = re.compile(rb"\xff[^\x00\xff]")
+_END_OF_SCAN = re.compile(rb"\xff[^\x00\xff\xd0-\xd7]")
+_LOST_DATA = re.compile(r"premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
+
+
+class Picture(NamedTuple):
+    """Working pixels, and the size of the full picture that they stand for."""
+
+    pixels: np.ndarray
+    height: int
+    width: int
+
+
+def decode(data: bytes, *, size: int | None = None) -> Picture:
+    """Decode a JPEG, PNG, TIFF, BMP or WebP file to upright, C-contiguous RGB uint8.
+
+    With `size`, the picture is reduced until its shorter side is at most `size` and its longer
+    side at most `4 * size`. It is never enlarged. Raises `UnreadableImage`.
+    """
+    with _refusing():
+        image = _open(data)
+        if min(image.size) < MIN_SIDE:
+            raise UnreadableImage(
+                f"too small: {image.width}x{image.height} pixels, and a side needs {MIN_SIDE}"
+            )
+        if image.format == "JPEG":
+            width, height = image.size
+            pixels = _jpeg(data, image, _fit(height, width, size))
+        else:
+            image.load()
+            width, height = image.size
+            pixels = _flatten(image, _fit(height, width, size))
+        orientation = _orientation(image)
+    pixels = _upright(_reduce(pixels, _fit(height, width, size)), orientation)
+    if orientation >= 5:
+        height, width = width, height
+    return Picture(np.require(pixels, requirements=["C", "W"]), height, width)
+
+
+def decode_mask(data: bytes) -> np.ndarray:
+    """Decode a mask to bool (height, width), whether it marks the lesion with 1, 255 or 65535."""
+    with _refusing():
+        image = _open(data)
+        if image.format == "JPEG":
+            values = _jpeg(data, image, (image.height, image.width))[..., 1]
+        elif len(image.getbands()) == 1 and image.mode != "P":
+            values = np.asarray(image)
+        else:
+            values = np.empty((image.height, image.width), np.uint8)
+            for top, band in _bands(image, 1):
+                values[top : top + band.height] = _over(band, "black").max(axis=2)
+        orientation = _orientation(image)
+    return np.ascontiguousarray(_upright(values > values.max() / 2, orientation))
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    """Turn the many ways in which decoders fail on bad bytes into one error."""
+    try:
+        with warnings.catch_warnings():
+            # Pillow warns of odd metadata and of sizes that _open has already judged.
+            warnings.simplefilter("ignore")
+            yield
+    except (UnreadableImage, MemoryError):
+        # A lack of memory says nothing about the file, so it must not be recorded against it.
+        raise
+    except Exception as error:
+        raise UnreadableImage(f"truncated or damaged: {error}") from error
+
+
+def _open(data: bytes) -> Image.Image:
+    """Read the header only."""
+    if not data:
+        raise UnreadableImage("empty file")
+    reader = next((reader for magic, reader in _READERS if magic.match(data)), None)
+    if reader is None:
+        raise UnreadableImage("not an image: expected JPEG, PNG, TIFF, BMP or WebP")
+    image = reader(io.BytesIO(data))
+    limit = _MAX_WEBP_PIXELS if image.format == "WEBP" else MAX_PIXELS
+    if image.width * image.height > limit:
+        raise UnreadableImage(
+            f"too large: {image.width}x{image.height} pixels, and the limit for "
+            f"{image.format} is {limit // 10**6} megapixels"
+        )
+    return image
+
+
+def _fit(height: int, width: int, size: int | None) -> tuple[int, int]:
+    if size is None:
+        return height, width
+    scale = min(1, size / min(height, width), MAX_ASPECT * size / max(height, width))
+    return max(1, round(height * scale)), max(1, round(width * scale))
+
+
+def _jpeg(data: bytes, image: Image.Image, shape: tuple[int, int]) -> np.ndarray:
+    """Decode at the cheapest DCT scale that still covers `shape`."""
+    # libjpeg-turbo has vector code for halves, quarters and eighths only.
+    factor = next(
+        f for f in (8, 4, 2, 1) if image.height >= f * shape[0] and image.width >= f * shape[1]
+    )
+    rows, columns = -(-image.height // factor), -(-image.width // factor)
+
+    def strictly(stream: bytes) -> np.ndarray:
+        return simplejpeg.decode_jpeg(stream, min_height=rows, min_width=columns, strict=True)
+
+    if image.mode != "CMYK":
+        try:
+            return strictly(data)
+        except ValueError:
+            pass
+    # Strict mode stops at its first complaint, so a harmless one could hide a real loss.
+    tidy = _tidy(data)
+    try:
+        pixels = strictly(tidy)
+        if image.mode != "CMYK":
+            return pixels
+        del pixels
+    except ValueError as error:
+        if _LOST_DATA.search(str(error)):
+            raise
+        if "subsampling" in str(error) and not _is_whole(tidy):
+            raise ValueError("the JPEG data ends before the picture does") from error
+    image.draft(None, (image.width // factor, image.height // factor))
+    return _flatten(image, shape)
+
+
+def _tidy(data: bytes) -> bytes:
+    """The first picture of a JPEG file, without metadata or bytes between its segments."""
+    kept, position = [data[:2]], 2
+    while (found := _MARKER.search(data, position)) and found[0] != b"\xff\xd9":
+        start, kind = found.start(), found[0][1]
+        if kind == 0x01 or 0xD0 <= kind <= 0xD8:
+            position = found.end()
+            continue
+        position = found.end() + int.from_bytes(data[found.end() : found.end() + 2])
+        if kind == 0xDA:
+            end = _END_OF_SCAN.search(data, position)
+            position = end.start() if end else len(data)
+        # APP14 stays, because it names the colour space.
+        if not 0xE0 <= kind <= 0xED:
+            kept.append(data[start:position])
+    return b"".join([*kept, b"\xff\xd9"])
+
+
+def _is_whole(tidy: bytes) -> bool:
+    """Whether a JPEG that only a lenient decoder can read ends where its picture does.
+
+    A decoder that runs out of data reads on into whatever follows, so filler changes its output.
+    """
+    pictures = []
+    for filler in (b"", b"\x5a\xc3\x17" * 64):
+        image = JpegImagePlugin.JpegImageFile(io.BytesIO(tidy[:-2] + filler + tidy[-2:]))
+        image.draft(None, (max(1, image.width // 8), max(1, image.height // 8)))
+        pictures.append(image.tobytes())
+    return pictures[0] == pictures[1]
+
+
+def _bands(image: Image.Image, multiple: int) -> Iterator[tuple[int, Image.Image]]:
+    """Runs of rows, so that no conversion needs a second copy of the whole picture."""
+    rows = max(1, _BAND_PIXELS // (image.width * multiple)) * multiple
+    for top in range(0, image.height, rows):
+        yield top, image.crop((0, top, image.width, min(top + rows, image.height)))
+
+
+def _flatten(image: Image.Image, shape: tuple[int, int]) -> np.ndarray:
+    """Any Pillow mode to RGB over white, reduced by the whole factor that `shape` allows."""
+    # Stopping at twice the target keeps a partial last block from shifting the picture.
+    factor = max(1, min(image.height // shape[0], image.width // shape[1]) // 2)
+    white = _white_level(image)
+    pixels = np.empty((-(-image.height // factor), -(-image.width // factor), 3), np.uint8)
+    for top, band in _bands(image, factor):
+        if white:
+            grey = np.nan_to_num(np.asarray(band, np.float32)).clip(0, white) * (255 / white)
+            band = Image.fromarray(grey.round().astype(np.uint8))
+        rgb = _over(band, "white")
+        if factor > 1:
+            rgb = np.asarray(Image.fromarray(rgb).reduce(factor))
+        pixels[top // factor : top // factor + len(rgb)] = rgb
+    return pixels
+
+
+def _white_level(image: Image.Image) -> float | None:
+    """The value that stands for white in a mode deeper than 8 bits."""
+    if image.mode.startswith("I;16"):
+        return 65535
+    if image.mode not in ("I", "F"):
+        return None
+    # These modes state no range, so take the smallest usual one that holds the data.
+    peak = float(np.max(image.getextrema()))
+    return next((level for level in (1, 255, 65535) if peak <= level), 2**31 - 1)
+
+
+def _over(image: Image.Image, colour: str) -> np.ndarray:
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, colour), image.convert("RGBA"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _reduce(pixels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    if pixels.shape[:2] == shape:
+        return pixels
+    return cv2.resize(pixels, shape[::-1], interpolation=cv2.INTER_AREA)
+
+
+def _orientation(image: Image.Image) -> int:
+    # Pillow turns a TIFF as it loads it.
+    if image.format == "TIFF":
+        return 1
+    try:
+        orientation = image.getexif().get(_ORIENTATION)
+    except (OSError, SyntaxError, TypeError, ValueError, struct.error):
+        # Viewers show a picture whose metadata is broken.
+        return 1
+    return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
+
+
+def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    if orientation >= 5:
+        pixels = pixels.swapaxes(0, 1)
+    rows = -1 if orientation in (3, 4, 7, 8) else 1
+    columns = -1 if orientation in (2, 3, 6, 7) else 1
+    return pixels[::rows, ::columns]

@@ -1,0 +1,26 @@
+"""A mean filter, then contrast-limited adaptive histogram equalisation (CLAHE) of lightness."""
+
+import cv2
+import numpy as np
+
+from lesion_core.imaging.settings import Imaging
+
+_DEFAULTS = Imaging()
+
+
+def enhance(image: np.ndarray, settings: Imaging = _DEFAULTS) -> np.ndarray:
+    """Smooth an RGB uint8 image and equalise its lightness, leaving colour differences alone.
+
+    Lightness is luma, the Y of YCbCr. Changing it adds one amount to all three channels, so no
+    round trip through another colour space is needed.
+    """
+    smooth = cv2.blur(image, (settings.mean_filter, settings.mean_filter))
+    if settings.clip_limit == 0:
+        return smooth
+    luma = cv2.cvtColor(smooth, cv2.COLOR_RGB2GRAY)
+    equalised = cv2.createCLAHE(settings.clip_limit, (settings.tiles, settings.tiles)).apply(luma)
+    # Gain and loss go separately, which keeps the sums in saturating 8-bit arithmetic.
+    change = cv2.cvtColor(cv2.subtract(equalised, luma), cv2.COLOR_GRAY2RGB)
+    cv2.add(smooth, change, dst=smooth)
+    cv2.cvtColor(cv2.subtract(luma, equalised), cv2.COLOR_GRAY2RGB, dst=change)
+    return cv2.subtract(smooth, change, dst=smooth)

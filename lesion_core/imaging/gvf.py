@@ -1,0 +1,99 @@
+"""Gradient vector flow (Xu and Prince, IEEE Trans. Image Processing 7(3), 1998).
+
+The field v of an edge map f solves
+
+    mu * laplacian(v) = |grad f|^2 * (v - grad f)
+
+with no flow across the picture's border. The paper steps this equation in time, which moves
+information one pixel a step. Multigrid reaches the same steady state in a few cycles.
+"""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+_LAPLACIAN = np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0]], np.float32)
+# Undamped Jacobi sweeps never remove a checkerboard; this weight on the centre is the usual 4/5.
+_DAMPED = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], np.float32)
+_SWEEPS = 2
+
+
+class _Level(NamedTuple):
+    """One grid of the equation `weight * v - laplacian(v) = source`."""
+
+    weight: np.ndarray
+    inverse_diagonal: np.ndarray
+
+
+def gvf(edges: np.ndarray, *, mu: float = 0.05, cycles: int = 3) -> np.ndarray:
+    """The field of a (height, width) edge map in 0..1, as float32 (height, width, 2).
+
+    The last axis holds the row and column components. Raising `mu` smooths the field, and each
+    of the `cycles` brings it several times nearer to the exact solution.
+    """
+    gradient = _gradient(np.asarray(edges, np.float32))
+    weight = cv2.transform(gradient * gradient, np.full((2, 2), 1 / mu, np.float32))
+    levels = _levels(weight)
+    source = weight * gradient
+    field = _cycle(levels, source)
+    for _ in range(cycles - 1):
+        field += _cycle(levels, _residual(levels[0], field, source))
+    return field
+
+
+def _gradient(edges: np.ndarray) -> np.ndarray:
+    return cv2.merge(
+        [
+            cv2.Sobel(edges, -1, dx, dy, ksize=1, scale=0.5, borderType=cv2.BORDER_REPLICATE)
+            for dx, dy in ((0, 1), (1, 0))
+        ]
+    )
+
+
+def _levels(weight: np.ndarray) -> list[_Level]:
+    levels = []
+    while weight.size > 2:
+        levels.append(_Level(weight, 1 / (weight + 5)))
+        weight = _restrict(weight)
+    # A single cell has no neighbours, so one division solves it.
+    return [*levels, _Level(weight, 1 / (weight + 1e-12))]
+
+
+def _restrict(fine: np.ndarray) -> np.ndarray:
+    """Sums over 2x2 cells, which also accounts for the doubled spacing."""
+    height, width = fine.shape[:2]
+    if height % 2 or width % 2:
+        fine = cv2.copyMakeBorder(fine, 0, height % 2, 0, width % 2, cv2.BORDER_CONSTANT)
+    return 4 * cv2.resize(fine, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_LINEAR)
+
+
+def _prolong(coarse: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    fine = cv2.resize(coarse, None, fx=2, fy=2, interpolation=cv2.INTER_LINEAR)
+    return fine[: shape[0], : shape[1]]
+
+
+def _residual(level: _Level, field: np.ndarray, source: np.ndarray) -> np.ndarray:
+    residual = cv2.filter2D(field, -1, _LAPLACIAN, borderType=cv2.BORDER_REPLICATE)
+    residual += source
+    residual -= level.weight * field
+    return residual
+
+
+def _relax(level: _Level, field: np.ndarray, source: np.ndarray, sweeps: int) -> np.ndarray:
+    for _ in range(sweeps):
+        field = cv2.filter2D(field, -1, _DAMPED, borderType=cv2.BORDER_REPLICATE)
+        field += source
+        field *= level.inverse_diagonal
+    return field
+
+
+def _cycle(levels: list[_Level], source: np.ndarray) -> np.ndarray:
+    """One V-cycle, from a field of zeros."""
+    level, *coarser = levels
+    field = source * level.inverse_diagonal
+    if not coarser:
+        return field
+    field = _relax(level, field, source, _SWEEPS - 1)
+    field += _prolong(_cycle(coarser, _restrict(_residual(level, field, source))), field.shape)
+    return _relax(level, field, source, _SWEEPS)
