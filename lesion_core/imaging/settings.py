@@ -43,5 +43,5 @@ class Segmentation(Section):
     """Resistance to bending. Raise it for a rounder outline."""
     margin: float = Field(default=1.5, ge=-10, le=10)
     """Skin kept around the pigment's edge, as dermatologists do when they draw."""
-    edge_epochs: int = Field(default=4, ge=1, le=1000)
+    edge_epochs: int = Field(default=8, ge=1, le=1000)
     """Passes over the expert masks when the edge network is learned."""
