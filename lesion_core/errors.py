@@ -1,5 +1,7 @@
 """The errors that users are meant to read."""
 
+import errno
+
 
 class LesionError(Exception):
     """The job cannot be done. The message names the cause and the way out."""
@@ -7,3 +9,25 @@ class LesionError(Exception):
 
 class UnreadableImage(LesionError):
     """These bytes will never decode to a usable picture."""
+
+
+class MissingResults(LesionError):
+    """Stored results are absent or damaged. Planning again finds them and recomputes them."""
+
+
+class NewerFormat(LesionError):
+    """A later Lesionflow wrote this workspace or model."""
+
+
+def describe(error: BaseException) -> str:
+    """Any error as one message."""
+    if isinstance(error, LesionError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return (
+            f"The disk is full ({error.strerror}). Free some space and run the command again: "
+            "all finished work is kept."
+        )
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,30 @@
+"""Nested dicts and lists of arrays and JSON values, as one `.npz` that cannot run code."""
+
+import io
+import json
+from typing import Any
+
+import numpy as np
+
+
+def pack(value: Any) -> bytes:
+    arrays: dict[str, Any] = {}
+
+    def set_aside(array: np.ndarray | np.generic) -> Any:
+        if isinstance(array, np.generic):
+            return array.item()
+        arrays[name := f"array{len(arrays)}"] = array
+        return {"$array": name}
+
+    text = json.dumps(value, default=set_aside).encode()
+    file = io.BytesIO()
+    np.savez(file, allow_pickle=False, structure=np.frombuffer(text, np.uint8), **arrays)
+    return file.getvalue()
+
+
+def unpack(data: bytes) -> Any:
+    with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+        return json.loads(
+            arrays["structure"].tobytes(),
+            object_hook=lambda node: arrays[node["$array"]] if "$array" in node else node,
+        )

@@ -1,0 +1,55 @@
+"""What a workspace remembers: its sources, tables, recipe and withdrawn images."""
+
+import os
+from typing import Any
+
+from pydantic import BaseModel
+
+from lesion_core.encoders.spec import Weights
+from lesion_core.store.workspace import Workspace
+
+
+class Place(BaseModel):
+    """Where something is, and where it was seen from the workspace, in case both move."""
+
+    url: str
+    relative: str | None = None
+    checksum: str | None = None  # of a table, to know it again after a move
+
+    @classmethod
+    def of(cls, url: str, workspace: Workspace) -> "Place":
+        both_local = workspace.local and "://" not in url
+        return cls(url=url, relative=os.path.relpath(url, workspace.url) if both_local else None)
+
+    def candidates(self, workspace: Workspace) -> list[str]:
+        if self.relative is None or not workspace.local:
+            return [self.url]
+        return [self.url, os.path.normpath(os.path.join(workspace.url, self.relative))]
+
+
+class Setup(BaseModel):
+    sources: list[Place] = []
+    tables: list[Place] = []
+    masks: list[Place] = []
+    recipe: dict[str, Any] | None = None
+    weights: dict[str, Weights] = {}
+    withdrawn: list[str] = []
+
+
+class StoredSetup:
+    def __init__(self, workspace: Workspace) -> None:
+        self.document = workspace.state("setup", precious=True)
+        versions = [Setup.model_validate_json(data) for data in self.document.versions()]
+        self.value = versions[-1].model_copy(deep=True) if versions else Setup()
+        self._stored = versions
+        for other in versions[:-1]:  # runs that overlapped: nothing that either named is lost
+            for kind in ("sources", "tables", "masks"):
+                places = getattr(self.value, kind)
+                urls = {place.url for place in places}
+                places += [place for place in getattr(other, kind) if place.url not in urls]
+            self.value.withdrawn = sorted({*self.value.withdrawn, *other.withdrawn})
+
+    def save(self, *, force: bool = False) -> None:
+        if force or self._stored != [self.value]:
+            self.document.replace(self.value.model_dump_json(indent=1).encode())
+            self._stored = [self.value.model_copy(deep=True)]

@@ -1,0 +1,96 @@
+"""The workspace: its format, its lock, and where each kind of thing is kept."""
+
+import json
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from lesion_core.errors import LesionError, NewerFormat
+from lesion_core.machine import cache_folder
+from lesion_core.store.folder import Folder, Location
+from lesion_core.store.keys import key_of
+from lesion_core.store.sealed import Document, read_intact, seal
+
+FORMAT = 1
+MARKER = "workspace.json"
+
+log = logging.getLogger(__name__)
+
+
+def read_versioned(folder: Folder, name: str, kind: str) -> dict[str, Any]:
+    """The JSON file that states a folder's format. Newer formats are refused untouched."""
+    try:
+        record = json.loads(folder.read(name))
+        found = int(record["format"])
+    except (FileNotFoundError, NotADirectoryError):
+        raise LesionError(f"{folder.url} is not a {kind}: it has no {name}.") from None
+    except (ValueError, KeyError, TypeError):
+        raise LesionError(f"{folder.url_of(name)} is damaged. Restore it from a backup.") from None
+    if found > FORMAT:
+        raise NewerFormat(
+            f"{folder.url} is a {kind} of format {found}, and this Lesionflow reads up to "
+            f"format {FORMAT}. Upgrade Lesionflow; nothing was changed."
+        )
+    return record
+
+
+class Workspace(Folder):
+    def __init__(self, location: Location, *, create: bool = False) -> None:
+        super().__init__(location)
+        if create and not self.exists(MARKER):
+            # A run that starts at the same moment may have written the marker by now.
+            if (names := self.names()) and MARKER not in names:
+                raise LesionError(
+                    f"{self.url} holds other files and is not a workspace. "
+                    "Name a new or empty folder."
+                )
+            self.write(MARKER, json.dumps({"format": FORMAT}).encode())
+        read_versioned(self, MARKER, "workspace")
+        self.weights = self / "weights"
+        self.models = self / "models"
+        self.reports = self / "reports"
+
+    def state(self, name: str, suffix: str = "json", *, precious: bool = False) -> Document:
+        return Document(self / f"state/{name}", suffix, precious=precious)
+
+    def results(self, key: str) -> Folder:
+        return self / f"results/{key}"
+
+    def artifact(self, kind: str, key: str) -> bytes | None:
+        return next(iter(read_intact(self / f"artifacts/{kind}/{key}").values()), None)
+
+    def store_artifact(self, kind: str, key: str, suffix: str, data: bytes) -> None:
+        """Keep `data` in place of whatever the key held."""
+        folder = self / f"artifacts/{kind}/{key}"
+        earlier = folder.names()
+        name = seal(folder, kind, suffix, data)
+        for old in set(earlier) - {name}:
+            folder.remove(old)
+
+    def cached(self, kind: str, key: str, suffix: str, make: Callable[[], bytes]) -> bytes:
+        if (data := self.artifact(kind, key)) is None:
+            self.store_artifact(kind, key, suffix, data := make())
+        return data
+
+    @contextmanager
+    def exclusive(self, name: str = "run", *, wait: bool = True) -> Iterator[bool]:
+        """Keep other runs from repeating this one's work; yields whether the lock is held.
+
+        The system frees the lock when its holder dies. On object storage it covers this machine
+        only: the store stays correct without it.
+        """
+        from filelock import FileLock, Timeout
+
+        folder = self.root if self.local else cache_folder("locks", key_of(self.url))
+        lock = FileLock(f"{folder}/.{name}.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            if wait:
+                log.info("Another run is using %s: waiting for it.", self.url)
+                lock.acquire()
+        try:
+            yield lock.is_locked
+        finally:
+            lock.release(force=True)
