@@ -1,0 +1,69 @@
+"""Recognising a picture after it was re-encoded or resized, without comparing all pairs."""
+
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+
+from lesion_core.imaging.views import resize
+
+BYTES = 64
+_MAX_DISTANCE = 64  # of 512 bits; unrelated pictures differ in about 256
+_BANDS, _BAND_BITS, _WINDOW = 48, 24, 3
+
+
+def _frequencies() -> tuple[np.ndarray, np.ndarray]:
+    """A ring of the spectrum. The lowest terms say only "a spot in the middle", as do the even
+    ones for a black ring; the highest do not survive compression."""
+    rows, columns = np.indices((32, 32)).reshape(2, -1)
+    useful = (rows + columns > 4) & ((rows % 2 == 1) | (columns % 2 == 1))
+    order = np.argsort((rows**2 + columns**2)[useful], kind="stable")[: 8 * BYTES]
+    return rows[useful][order], columns[useful][order]
+
+
+_RING = _frequencies()
+
+
+def fingerprint(image: np.ndarray) -> bytes:
+    """The signs of 512 cosine terms of the brightness. All zero for a flat picture."""
+    grey = resize(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), (128, 128)).astype(np.float32)
+    terms = cv2.dct(grey)[_RING]
+    return np.packbits(terms > 1e-2).tobytes()
+
+
+def as_array(fingerprints: list[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(fingerprints), np.uint8).reshape(-1, BYTES)
+
+
+def near_pairs(prints: np.ndarray, first: int | None = None) -> np.ndarray:
+    """(pairs, 2) indices of near-identical pictures; at least those with one of the `first` few.
+
+    Copies agree on most bits, so they come to lie side by side when sorted by some random subset
+    of the bits. Only such neighbours are compared.
+    """
+    usable = np.flatnonzero(np.bitwise_count(prints).sum(1) > 2 * _MAX_DISTANCE)
+    words = np.ascontiguousarray(prints[usable]).view(np.uint64)
+    pairs = [np.empty((0, 2), np.int64)]
+    few = None if first is None or first > _BANDS else np.flatnonzero(usable < first)
+    for one, other in _neighbours(words) if few is None else _against_all(few, len(words)):
+        near = (np.bitwise_count(words[one] ^ words[other]).sum(1) <= _MAX_DISTANCE) & (
+            one != other
+        )
+        pairs.append(np.sort(np.column_stack([one[near], other[near]])))
+    return usable[np.unique(np.concatenate(pairs), axis=0)]
+
+
+def _against_all(few: np.ndarray, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    return ((np.full(count, one), np.arange(count)) for one in few)
+
+
+def _neighbours(words: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    bits = np.unpackbits(np.ascontiguousarray(words.view(np.uint8).T), axis=0)
+    random = np.random.default_rng(0)
+    for _ in range(_BANDS):
+        band = np.zeros(len(words), np.uint32)
+        for bit in random.choice(len(bits), _BAND_BITS, replace=False):
+            band = band << 1 | bits[bit]
+        order = np.argsort(band, kind="stable")
+        for gap in range(1, _WINDOW + 1):
+            yield order[:-gap], order[gap:]

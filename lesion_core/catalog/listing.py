@@ -1,0 +1,121 @@
+"""The image files of some sources, each with the hash of its content."""
+
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lesion_core.catalog import sources
+from lesion_core.errors import LesionError
+from lesion_core.machine import cores
+from lesion_core.store.folder import Location, absolute
+from lesion_core.store.keys import checksum
+
+
+class File(NamedTuple):
+    source: str
+    path: str
+    stamp: str
+    content: str
+
+    @property
+    def url(self) -> str:
+        return sources.url_of(self.source, self.path)
+
+    @property
+    def name(self) -> str:
+        """The path below the source, or the file's name where the source is the file."""
+        return self.path or posixpath.basename(self.source)
+
+
+class Failure(NamedTuple):
+    path: str
+    reason: str
+
+
+@dataclass
+class Listing:
+    files: list[File] = field(default_factory=list)
+    failed: list[Failure] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
+
+
+def existing(locations: Iterable[Location]) -> list[str]:
+    urls = list(dict.fromkeys(map(absolute, locations)))
+    for url in urls:
+        if not sources.exists(url):
+            raise LesionError(f"{url} does not exist.")
+    return urls
+
+
+def list_files(urls: Sequence[str], known: Iterable[File] = ()) -> Listing:
+    """Only files that are new, or whose stamp has changed, are read."""
+    contents = {(file.source, file.path, file.stamp): file.content for file in known}
+    listing, found = Listing(), dict[str, tuple[str, sources.Entry]]()
+    for source in urls:
+        entries, skipped = sources.scan(source)
+        listing.skipped += skipped
+        for entry in entries:  # a file inside two sources is still one file
+            found.setdefault(sources.url_of(source, entry.path), (source, entry))
+    unread = []
+    for source, entry in found.values():
+        if content := contents.get((source, entry.path, entry.stamp)):
+            listing.files.append(File(source, entry.path, entry.stamp, content))
+        else:
+            unread.append((source, entry))
+    remote = any("://" in source for source in urls)
+    with ThreadPoolExecutor(32 if remote else min(cores(), 8)) as pool:
+        batches = (unread[at : at + 16] for at in range(0, len(unread), 16))
+        for batch in pool.map(lambda pairs: [_hash(*pair) for pair in pairs], batches):
+            listing.files += [result for result in batch if isinstance(result, File)]
+            listing.failed += [result for result in batch if isinstance(result, Failure)]
+    listing.files.sort()
+    return listing
+
+
+def _hash(source: str, entry: sources.Entry) -> File | Failure:
+    url = sources.url_of(source, entry.path)
+    if (printable := url.encode(errors="replace").decode()) != url:
+        return Failure(printable, "its name is not valid UTF-8: rename it")
+    if entry.size > sources.MAX_BYTES:
+        return Failure(url, f"the file is over the limit of {sources.MAX_BYTES >> 20} MB")
+    try:
+        content = checksum(sources.read(source, entry.path))
+        if sources.has_changed(source, entry):
+            return Failure(url, "it changed while it was read")
+    except sources.READ_ERRORS as error:
+        return Failure(url, f"it cannot be read: {error}")
+    return File(source, entry.path, entry.stamp, content)
+
+
+def ids_of(files: Sequence[File]) -> list[str]:
+    """Each file's stem or, where different pictures share it, as much path as tells them apart."""
+    namers: list[Callable[[File], str]] = [
+        lambda file: posixpath.splitext(posixpath.basename(file.name))[0],
+        lambda file: posixpath.splitext(file.name)[0],
+        lambda file: posixpath.splitext(_with_folder(file))[0],
+        lambda file: file.name,
+        _with_folder,
+        lambda file: file.url,
+    ]
+    ids, taken, todo = [""] * len(files), set[str](), list(range(len(files)))
+    for namer in namers:
+        sharing = defaultdict(list)
+        for at in todo:
+            sharing[namer(files[at])].append(at)
+        todo = []
+        for name, ats in sharing.items():
+            if name in taken or len({files[at].content for at in ats}) > 1:
+                todo += ats
+                continue
+            taken.add(name)
+            for at in ats:
+                ids[at] = name
+    return ids
+
+
+def _with_folder(file: File) -> str:
+    folder = file.source if file.path else posixpath.dirname(file.source)
+    return f"{posixpath.basename(folder)}/{file.name}"

@@ -1,0 +1,85 @@
+"""Load each encoder once per process, converting it once per machine."""
+
+import json
+import logging
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable, Sequence
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+
+from filelock import FileLock
+
+from lesion_core.encoders import runtimes
+from lesion_core.encoders.spec import Encoder
+from lesion_core.encoders.weights import locate
+from lesion_core.errors import LesionError
+from lesion_core.machine import cache_folder, device
+from lesion_core.store.keys import key_of
+
+log = logging.getLogger(__name__)
+_loaded: dict[tuple[str, int], runtimes.Runtime] = {}
+_lock = threading.Lock()
+
+
+def load(
+    encoders: Iterable[Encoder], homes: Sequence[str], threads: int
+) -> dict[str, runtimes.Runtime]:
+    """A runtime for each encoder's key. `homes` are folders that may hold their weights."""
+    wanted = {encoder.key: encoder for encoder in encoders}
+    with _lock:
+        for key, encoder in wanted.items():
+            if (key, threads) not in _loaded:
+                # A long-lived worker must not collect the networks of every recipe it has seen.
+                for stale in [other for other in _loaded if other[0] not in wanted]:
+                    del _loaded[stale]
+                _loaded[key, threads] = _load(encoder, homes, threads)
+        return {key: _loaded[key, threads] for key in wanted}
+
+
+def runs_on_gpu(encoder: Encoder) -> bool:
+    return encoder.precision != "int8" and device() == "cuda"
+
+
+def converted(encoder: Encoder, homes: Sequence[str] = ()) -> Path:
+    """The folder with the encoder in its CPU runtime's form."""
+    versions = metadata.version("openvino") if find_spec("openvino") else None
+    folder = cache_folder("converted") / key_of(encoder.key, versions, platform.machine())
+    if not (folder / runtimes.RECORD).exists():
+        with FileLock(f"{folder}.lock"):
+            if not (folder / runtimes.RECORD).exists():
+                _convert(encoder, locate(encoder.weights, homes), folder)
+    return folder
+
+
+def _convert(encoder: Encoder, file: Path, folder: Path) -> None:
+    log.info("Preparing %s for this processor, once.", encoder.weights.architecture)
+    aside = folder.with_suffix(".tmp")
+    for leftover in (aside, folder):
+        shutil.rmtree(leftover, ignore_errors=True)
+    aside.mkdir()
+    arguments = [encoder.model_dump_json(), str(file), str(aside)]
+    command = [sys.executable, "-P", "-m", "lesion_core.encoders.convert", *arguments]
+    reader, writer = os.pipe()
+    with open(reader, "rb") as lifeline, open(writer, "wb"):
+        done = subprocess.run(command, stdin=lifeline, capture_output=True, text=True)
+    if done.returncode:
+        shutil.rmtree(aside, ignore_errors=True)
+        cause = (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[-1]
+        raise LesionError(f"Cannot prepare {encoder.weights.architecture}: {cause}")
+    aside.rename(folder)
+
+
+def _load(encoder: Encoder, homes: Sequence[str], threads: int) -> runtimes.Runtime:
+    if runs_on_gpu(encoder):
+        return runtimes.on_torch(locate(encoder.weights, homes), encoder, threads, "cuda")
+    folder = converted(encoder, homes)
+    name = json.loads((folder / runtimes.RECORD).read_text())["runtime"]
+    if name == "torch":
+        return runtimes.on_torch(locate(encoder.weights, homes), encoder, threads, "cpu")
+    return runtimes.CONVERTED[name](folder, encoder, threads)

@@ -1,0 +1,188 @@
+"""Reading recipes, changing them with options, and explaining what is wrong with them.
+
+A recipe is kept as its plain TOML values, so that later options still reach `[defaults]`.
+"""
+
+import copy
+import json
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from lesion_core.encoders.names import is_file, parse_encoder, short_name
+from lesion_core.errors import LesionError
+from lesion_core.recipes.schema import Recipe
+from lesion_core.store.folder import absolute
+
+Values = dict[str, Any]
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+
+
+@dataclass(frozen=True)
+class Changes:
+    """The options that change a recipe."""
+
+    recipe: str | None = None
+    encoders: Sequence[str] = ()
+    swaps: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def apply(self, remembered: Values | None) -> Values:
+        fresh = self.recipe or remembered is None
+        values = read_recipe(self.recipe or "default") if fresh else copy.deepcopy(remembered)
+        assert values is not None
+        parse_recipe(values)
+        if self.encoders:
+            _replace_encoders(values, self.encoders)
+        for old, new in self.swaps.items():
+            _swap(values, old, new)
+        for key, value in self.settings.items():
+            _set(values, key, value)
+        parse_recipe(values)
+        _anchor_files(values, Path.cwd())
+        return values
+
+
+def read_recipe(name: str) -> Values:
+    path = BUILT_IN.get(name, Path(name))
+    if not path.is_file():
+        raise LesionError(
+            f"There is no recipe {name!r}. Give a TOML file, or one of: {', '.join(BUILT_IN)}."
+        )
+    try:
+        values = {"name": path.stem} | tomllib.loads(path.read_text("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise LesionError(f"{path} is not valid TOML: {error}") from error
+    parse_recipe(values)
+    _anchor_files(values, path.absolute().parent)
+    return values
+
+
+def parse_recipe(values: Values) -> Recipe:
+    values = dict(values)
+    defaults, features = values.pop("defaults", {}), values.get("features")
+    if not isinstance(defaults, dict):
+        raise LesionError("Recipe: defaults: must be a table of feature settings")
+    if isinstance(features, dict):
+        values["features"] = {
+            name: _merged({"encoder": name} | defaults, own) for name, own in features.items()
+        }
+    try:
+        recipe = Recipe.model_validate(values)
+    except ValidationError as error:
+        raise LesionError(f"Recipe: {_explain(error.errors()[0])}") from None
+    for name, settings in recipe.features.items():
+        parse_encoder(settings.encoder, where=f"Recipe: features.{name}.encoder: ")
+    return recipe
+
+
+def parse_value(text: str) -> Any:
+    """The value of `--set KEY=VALUE`: TOML, or else plain text."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text
+
+
+def system_for(estimator: Any) -> Values:
+    """The recipe's entry for a scikit-learn classifier."""
+    kind = type(estimator)
+    module = ".".join(part for part in kind.__module__.split(".") if not part.startswith("_"))
+    if not module.startswith("sklearn."):
+        raise LesionError(f"{kind.__name__} is not scikit-learn's own, and a model holds no code.")
+    try:
+        options = json.loads(json.dumps(estimator.get_params(deep=False)))
+    except TypeError as error:
+        raise LesionError(f"{kind.__name__} may have only plain values as options.") from error
+    return {"classifier": f"{module}.{kind.__name__}", "options": options}
+
+
+def _merged(base: Any, own: Any) -> Any:
+    if isinstance(base, dict) and isinstance(own, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in own.items()}
+    return own
+
+
+def _explain(error: Any) -> str:
+    key = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        section: Any = Recipe
+        for part in error["loc"][:-1]:
+            if isinstance(section, type) and issubclass(section, BaseModel):
+                section = section.model_fields[part].annotation
+                if type(None) in get_args(section):
+                    section = get_args(section)[0]
+            else:
+                section = get_args(section)[-1]
+        return f"{key}: unknown key. Allowed: {', '.join(section.model_fields)}"
+    message = error["msg"].removeprefix("Value error, ")
+    given = "" if error["type"] in ("value_error", "missing") else f", not {error['input']!r}"
+    return f"{key}: {message}{given}" if key else message
+
+
+def _anchor_files(values: Values, folder: Path) -> None:
+    """Make paths to weights absolute, so that they hold wherever a later run starts."""
+    for name, settings in parse_recipe(values).features.items():
+        if is_file(settings.encoder):
+            architecture, at, path = settings.encoder.rpartition("@")
+            if not architecture.startswith("timm:"):
+                architecture, at, path = "", "", settings.encoder
+            path = absolute(folder / Path(path).expanduser())
+            values["features"][name]["encoder"] = architecture + at + path
+
+
+def _replace_encoders(values: Values, encoders: Sequence[str]) -> None:
+    """Each of the recipe's classifiers, on the given encoders fused."""
+    features = {short_name(encoder): {"encoder": encoder} for encoder in encoders}
+    if len(features) < len(set(encoders)):
+        features = {encoder: {"encoder": encoder} for encoder in encoders}
+    systems = {
+        system["classifier"]: {k: system[k] for k in ("classifier", "options") if k in system}
+        for system in values["systems"]
+        if system["classifier"] not in ("head", "ensemble")
+    }
+    values["features"] = features
+    values["systems"] = list(systems.values()) or [{"classifier": "logistic"}]
+
+
+def _swap(values: Values, old: str, new: str) -> None:
+    encoders = {name: settings.encoder for name, settings in parse_recipe(values).features.items()}
+    swapped = values.setdefault("swapped", {})
+    if old not in encoders.values():
+        if swapped.get(old) == short_name(new):  # the same command, given again
+            return
+        allowed = ", ".join(sorted(set(encoders.values())))
+        raise LesionError(f"--swap {old}: the recipe has no such encoder. Allowed: {allowed}")
+    swapped[old] = short_name(new)
+    # Names follow the swap, so that no figure stands under a network that did not make it.
+    names = {}
+    for name, encoder in encoders.items():
+        renamed = name.replace(old, short_name(new)) if encoder == old else name
+        names[name] = f"{renamed}-for-{old}" if renamed != name and renamed in encoders else renamed
+    titles = [system.title for system in parse_recipe(values).systems]
+    values["features"] = {
+        names[name]: settings | {"encoder": new if encoders[name] == old else encoders[name]}
+        for name, settings in values["features"].items()
+    }
+    for system in values["systems"]:
+        system["features"] = [names[name] for name in system.get("features", [])]
+    members = [system.pop("members", []) for system in values["systems"]]
+    retitled = dict(zip(titles, (s.title for s in parse_recipe(values).systems), strict=True))
+    for system, own in zip(values["systems"], members, strict=True):
+        system["members"] = [retitled[title] for title in own]
+
+
+def _set(values: Values, key: str, value: Any) -> None:
+    *path, last = key.split(".")
+    section: Any = values
+    try:
+        for part in path:
+            is_list = isinstance(section, list)
+            section = section[int(part)] if is_list else section.setdefault(part, {})
+        section[int(last) if isinstance(section, list) else last] = value
+    except (AttributeError, IndexError, TypeError, ValueError):
+        raise LesionError(f"--set {key}: the recipe has no such setting.") from None
