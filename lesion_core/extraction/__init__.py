@@ -1,0 +1,1 @@
+"""From images to stored results: the plan, and the shards that carry it out."""

@@ -1,0 +1,195 @@
+"""Decode each image once, and compute everything that is wanted of it.
+
+Shards, `predict`, `segment` and the training of networks all see their images through this code.
+"""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lesion_core.catalog import sources
+from lesion_core.catalog.fingerprint import fingerprint
+from lesion_core.catalog.listing import File
+from lesion_core.encoders.loading import load, runs_on_gpu
+from lesion_core.encoders.spec import FACTS, Encoder, Extraction, FeatureSpec, OutlineSpec, ViewSpec
+from lesion_core.errors import UnreadableImage
+from lesion_core.extraction.plan import Item
+from lesion_core.imaging import views
+from lesion_core.imaging.decode import Picture, decode
+from lesion_core.imaging.enhance import enhance
+from lesion_core.imaging.segment import Outline, segment
+from lesion_core.imaging.settings import Imaging
+from lesion_core.machine import map_ahead
+from lesion_core.store.keys import checksum
+from lesion_core.store.results import Row
+
+_FACTS_SIZE = Imaging().size
+_CPU_BATCH, _GPU_BATCH = 64, 256
+
+
+class SetAside(NamedTuple):
+    content: str
+    reason: str
+    lasting: bool  # the bytes are at fault, so trying again cannot help
+
+
+@dataclass
+class Results:
+    rows: dict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
+    values: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    set_aside: list[SetAside] = field(default_factory=list)
+    seconds: Counter[str] = field(default_factory=Counter)
+
+
+class ChangedFile(OSError):
+    pass
+
+
+class Scene:
+    """One image, and what has been derived from it so far."""
+
+    def __init__(self, file: File, outlines: Mapping[str, Outline] | None = None) -> None:
+        self.file = file
+        self.outlines = dict(outlines or {})
+        self.seconds: dict[str, float] = defaultdict(float)
+        self._made: dict[Any, Any] = {}
+
+    @cached_property
+    def data(self) -> bytes:
+        data = sources.read(self.file.source, self.file.path)
+        if checksum(data) != self.file.content:
+            raise ChangedFile("it changed while it was read")
+        return data
+
+    def picture(self, size: int) -> Picture:
+        return self._once("decode", size, lambda: decode(self.data, size=size))
+
+    def enhanced(self, settings: Imaging) -> np.ndarray:
+        pixels = self.picture(settings.size).pixels
+        return self._once("enhance", settings, lambda: enhance(pixels, settings))
+
+    def facts(self) -> dict[str, Any]:
+        pixels, height, width = self.picture(_FACTS_SIZE)
+        return {"height": height, "width": width, "fingerprint": fingerprint(pixels)}
+
+    def outline(self, spec: OutlineSpec, probability: np.ndarray | None = None) -> Outline:
+        if spec.key not in self.outlines:
+            pixels = self.picture(spec.size).pixels
+            with _timed(self.seconds, "segment"):
+                found = segment(pixels, spec.segmentation, probability=probability)
+            self.outlines[spec.key] = found
+        return self.outlines[spec.key]
+
+    def view(self, spec: ViewSpec, size: tuple[int, int], variant: int = 0) -> np.ndarray:
+        if variant:
+            return views.augment(self.view(spec, size), views.view_seed(self.file.content, variant))
+        raw = self.picture(spec.imaging.size).pixels
+        pixels = self.enhanced(spec.imaging) if spec.enhanced else raw
+        contour = self.outlines[spec.outline.key].contour if spec.outline else None
+        return self._once(
+            "views", (spec.key, size), lambda: views.view(pixels, spec.kind, size, contour)
+        )
+
+    def _once(self, stage: str, key: Any, make: Callable[[], Any]) -> Any:
+        if (stage, key) not in self._made:
+            with _timed(self.seconds, stage):
+                self._made[stage, key] = make()
+        return self._made[stage, key]
+
+
+class Extractor:
+    """`homes` are folders that may hold the encoders' weights."""
+
+    def __init__(self, extraction: Extraction, homes: Sequence[str], threads: int) -> None:
+        self.outlines = {spec.key: spec for spec in extraction.outlines}
+        self.features = {spec.key: spec for spec in extraction.features}
+        self.extraction, self.homes, self.threads = extraction, homes, threads
+
+    def load(self, encoders: Sequence[Encoder]) -> None:
+        self.runtimes = load(encoders, self.homes, self.threads)
+
+    def run(
+        self, items: Sequence[Item], stored: Mapping[str, Mapping[str, Outline]] | None = None
+    ) -> Results:
+        """`stored` gives outlines that need not be found again, by content and key."""
+        keys = {key for item in items for key, _ in item.needs}
+        encoders = [spec.encoder for key, spec in self.features.items() if key in keys]
+        encoders += [spec.edges for spec in self.outlines.values() if spec.edges]
+        results = Results()
+        with _timed(results.seconds, "load"):
+            self.load(encoders)
+        on_gpu = any(map(runs_on_gpu, encoders))
+        batch = _GPU_BATCH if on_gpu else _CPU_BATCH
+        waiting: dict[str, list[np.ndarray]] = defaultdict(list)
+        for item, made in self._prepared(items, stored or {}, batch if on_gpu else self.threads):
+            if isinstance(made, SetAside):
+                results.set_aside.append(made)
+                continue
+            results.seconds.update(made[1])
+            for (key, variant), value in zip(item.needs, made[0], strict=True):
+                results.rows[key].append((item.file.content, variant))
+                (waiting if key in self.features else results.values)[key].append(value)
+                if len(waiting.get(key, ())) == batch:
+                    self._encode(key, waiting.pop(key), results)
+        for key, pixels in waiting.items():
+            self._encode(key, pixels, results)
+        return results
+
+    def encode(self, spec: FeatureSpec, pixels: np.ndarray) -> np.ndarray:
+        runtime = self.runtimes[spec.encoder.key]
+        return np.mean([runtime(views.flipped(pixels, at)) for at in range(spec.flips)], axis=0)
+
+    def _encode(self, key: str, pixels: list[np.ndarray], results: Results) -> None:
+        with _timed(results.seconds, "encode"):
+            results.values[key].extend(self.encode(self.features[key], np.stack(pixels)))
+
+    def _prepared(
+        self, items: Sequence[Item], stored: Mapping[str, Mapping[str, Outline]], ahead: int
+    ) -> Iterator[tuple[Item, Any]]:
+        """Other threads prepare a bounded number of images while the encoders run."""
+
+        def prepare(item: Item) -> tuple[Item, Any]:
+            return item, self._prepare(item, stored.get(item.file.content))
+
+        return map_ahead(prepare, items, self.threads, 2 * ahead)
+
+    def _prepare(self, item: Item, outlines: Mapping[str, Outline] | None) -> Any:
+        scene = Scene(item.file, outlines)
+        try:
+            return [self._make(scene, *need) for need in item.needs], scene.seconds
+        except UnreadableImage as error:
+            return SetAside(item.file.content, str(error), lasting=True)
+        except ChangedFile as error:
+            return SetAside(item.file.content, str(error), lasting=False)
+        except (*sources.READ_ERRORS, MemoryError) as error:
+            return SetAside(item.file.content, f"it cannot be read: {error!r}", lasting=False)
+
+    def _make(self, scene: Scene, key: str, variant: int) -> Any:
+        if key == FACTS:
+            return scene.facts()
+        if key in self.outlines:
+            return self.outline(scene, self.outlines[key])
+        spec = self.features[key]
+        if spec.view.outline:
+            self.outline(scene, spec.view.outline)
+        return scene.view(spec.view, spec.encoder.size, variant)
+
+    def outline(self, scene: Scene, spec: OutlineSpec) -> Outline:
+        if spec.edges is None or spec.key in scene.outlines:
+            return scene.outline(spec)
+        small = views.resize(scene.picture(spec.size).pixels, spec.edges.size)
+        probability = self.runtimes[spec.edges.key](small[None])
+        return scene.outline(spec, probability.reshape(spec.edges.size))
+
+
+@contextmanager
+def _timed(seconds: Any, stage: str) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    seconds[stage] += time.perf_counter() - start

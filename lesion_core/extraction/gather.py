@@ -1,0 +1,52 @@
+"""Results for a list of files, in this process: stored ones are read, the rest computed."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from lesion_core.catalog.listing import Failure, File
+from lesion_core.encoders.spec import FACTS, Extraction
+from lesion_core.extraction.compute import Extractor
+from lesion_core.extraction.plan import plan
+from lesion_core.machine import cores
+from lesion_core.store.workspace import Workspace
+
+_CHUNK = 256
+_WORTH_LOOKING_UP = 8  # fewer images are computed sooner than a large store is indexed
+
+
+class Chunk(NamedTuple):
+    places: list[int]  # of the files that have results
+    results: dict[str, list[Any]]  # by key, in the order of `places`
+    failed: list[Failure]
+
+
+def gather(
+    files: Sequence[File],
+    extraction: Extraction,
+    homes: Sequence[str] = (),
+    workspace: Workspace | None = None,
+    *,
+    few_afresh: bool = False,
+) -> Iterator[Chunk]:
+    keys = [FACTS, *(spec.key for spec in extraction.outlines + extraction.features)]
+    extractor, readers = Extractor(extraction, homes, cores()), {}
+    if workspace and not (few_afresh and len(files) < _WORTH_LOOKING_UP):
+        from lesion_core.extraction.tables import stored_reader
+
+        readers = {key: stored_reader(workspace, key) for key in keys}
+    for start in range(0, len(files), _CHUNK):
+        chunk = files[start : start + _CHUNK]
+        rows = [(file.content, 0) for file in chunk]
+        found = {key: readers[key](rows) if readers else {} for key in keys}
+        reasons = {}
+        if items := plan(chunk, dict.fromkeys(keys, rows), found):
+            results = extractor.run(items)
+            reasons = {failure.content: failure.reason for failure in results.set_aside}
+            for key, computed in results.rows.items():
+                found[key].update(zip(computed, results.values[key], strict=True))
+        good = [at for at, file in enumerate(chunk) if file.content not in reasons]
+        yield Chunk(
+            [start + at for at in good],
+            {key: [found[key][rows[at]] for at in good] for key in keys},
+            [Failure(file.url, reasons[file.content]) for file in chunk if file.content in reasons],
+        )

@@ -1,0 +1,80 @@
+"""The Parquet columns of each kind of result."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lesion_core.encoders.spec import FACTS, FAILURES
+from lesion_core.errors import MissingResults
+from lesion_core.store.results import ROW_FIELDS, ResultSet, Row
+from lesion_core.store.workspace import Workspace
+
+MAX_CRASHES = 3
+_FIELDS = {
+    "features": [],
+    "facts": [("height", pa.int32()), ("width", pa.int32()), ("fingerprint", pa.binary())],
+    "outlines": [("contour", pa.binary()), ("doubt", pa.string())],
+    "failures": [("reason", pa.string()), ("lasting", pa.bool_())],
+}
+
+
+def write_results(workspace: Workspace, key: str, rows: Sequence[Row], values: list[Any]) -> None:
+    kind = key.split("-")[0]
+    if kind == "outlines":
+        values = [
+            {"contour": contour.astype("<f4").tobytes(), "doubt": doubt}
+            for contour, doubt in values
+        ]
+    columns = list(zip(*rows, strict=True))
+    columns += [tuple(value[name] for value in values) for name, _ in _FIELDS[kind]]
+    table = pa.table(list(map(list, columns)), schema=pa.schema(ROW_FIELDS + _FIELDS[kind]))
+    ResultSet(workspace.results(key)).write(table, np.stack(values) if kind == "features" else None)
+
+
+def read_outlines(
+    workspace: Workspace, key: str, records: Iterable[str] | None = None
+) -> dict[str, Any]:
+    from lesion_core.imaging.segment import Outline
+
+    return {
+        content: Outline(np.frombuffer(row["contour"], "<f4").reshape(-1, 2), row["doubt"])
+        for content, row in ResultSet(workspace.results(key)).by_content(records).items()
+    }
+
+
+def stored_reader(workspace: Workspace, key: str) -> Callable[[list[Row]], dict[Row, Any]]:
+    """A function that gives those of some plain rows that are stored, as they were computed."""
+    results = ResultSet(workspace.results(key))
+    if not key.startswith("features-"):
+        known = results.by_content() if key == FACTS else read_outlines(workspace, key)
+        return lambda rows: {row: known[row[0]] for row in rows if row[0] in known}
+
+    def read(rows: list[Row]) -> dict[Row, Any]:
+        rows = [row for row in rows if row in results.index()]
+        try:
+            return dict(zip(rows, results.values(rows), strict=True))
+        except MissingResults:
+            return read(rows)  # without the part that has just been found damaged
+
+    return read
+
+
+def read_fingerprints(workspace: Workspace) -> dict[str, bytes]:
+    rows = ResultSet(workspace.results(FACTS)).by_content()
+    return {content: row["fingerprint"] for content, row in rows.items()}
+
+
+def record_crash(workspace: Workspace, content: str, reason: str) -> None:
+    """A crash may pass, so the image is tried by a few more runs. Each try is a variant."""
+    tries = sum(row[0] == content for row in ResultSet(workspace.results(FAILURES)).index())
+    value = {"reason": reason, "lasting": tries + 1 >= MAX_CRASHES}
+    write_results(workspace, FAILURES, [(content, tries)], [value])
+
+
+def read_set_aside(workspace: Workspace) -> dict[str, str]:
+    """The reason for each content that is not tried again."""
+    parts = ResultSet(workspace.results(FAILURES)).parts().values()
+    rows = (row for table in parts for row in table.to_pylist())
+    return {row["content"]: row["reason"] for row in rows if row["lasting"]}

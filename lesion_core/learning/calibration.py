@@ -1,0 +1,87 @@
+"""Fitting the decision rule. Only a few numbers are fitted, and only on validation rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from scipy.ndimage import gaussian_filter1d
+from scipy.optimize import minimize, minimize_scalar
+
+from lesion_core.catalog.vocabulary import class_name, is_malignant
+from lesion_core.learning.dataset import Dataset
+from lesion_core.learning.decision import LEVELS, answer, evidence, patient_codes
+from lesion_core.learning.inference import Fitted, log_softmax
+from lesion_core.learning.metrics import balanced_loss
+from lesion_core.recipes.schema import Recipe
+
+_PRIOR_LESIONS = 20  # a class's own counts take over from everyone's after about this many
+
+
+def fit_rule(dataset: Dataset, recipe: Recipe, scores: np.ndarray) -> Fitted:
+    """`scores` are those of the validation rows."""
+    train, rows = dataset.part("train"), dataset.part("validation")
+    truth, codes = dataset.targets(rows), patient_codes(rows)
+    known = np.isin(truth, dataset.targets(train))  # no setting can help a class never trained on
+
+    def loss(values: np.ndarray) -> float:
+        return balanced_loss(truth[known], values[known]) if known.any() else 0.0
+
+    # The pull towards 1 keeps a handful of easy lesions from making the model certain.
+    temperature = np.exp(_lowest(lambda t: loss(np.exp(t) * scores) + t**2 / len(rows), -3, 3))
+    scaled = log_softmax(temperature * scores)
+    rule: Fitted = {"temperature": temperature, "details": _likelihood_ratios(dataset, train)}
+    shift = evidence(rule, codes)
+    trust = _lowest(lambda weight: loss(scaled + weight * shift), 0, 1)
+    rule["details"] = {name: trust * table for name, table in rule["details"].items()}
+
+    prior = np.log(np.bincount(dataset.targets(train), minlength=len(dataset.classes)) + 0.5)
+    prior -= prior.mean()
+
+    def surprise(values: np.ndarray) -> float:
+        logs = log_softmax(np.exp(values[0]) * scaled + values[1] * prior)
+        return -logs[known, truth[known]].sum() + 2 * (values[0] ** 2 + (values[1] - 1) ** 2)
+
+    sharpness, power = minimize(surprise, [0.0, 1.0], method="L-BFGS-B").x
+    rule |= {"sharpness": np.exp(sharpness), "prior": power * prior}
+
+    malignant = _malignant(dataset.classes, recipe)
+    if (ill := np.isin(truth, malignant)).any() and len(malignant) < len(dataset.classes):
+        risks = (answer(rule, scores, c).probabilities[ill][:, malignant] for c in (None, codes))
+        thresholds = [_threshold(risk.sum(1), recipe.refer.sensitivity) for risk in risks]
+        rule |= {"malignant": malignant, "thresholds": thresholds}
+    return rule
+
+
+def _lowest(loss: Callable[[float], float], low: float, high: float) -> float:
+    return float(minimize_scalar(loss, bounds=(low, high), options={"xatol": 1e-3}).x)
+
+
+def _threshold(risks: np.ndarray, sensitivity: float) -> float:
+    """A new case falls below the k-th lowest of n with a chance of k / (n + 1). With too few
+    cases for any k, only referring everything keeps the promise."""
+    allowed = int((1 - sensitivity) * (len(risks) + 1) + 1e-9)
+    return float(np.sort(risks)[allowed - 1]) if allowed else 0.0
+
+
+def _malignant(classes: list[str], recipe: Recipe) -> list[int]:
+    named = {class_name(name).casefold() for name in recipe.refer.classes}
+    return [
+        at
+        for at, name in enumerate(classes)
+        if class_name(name).casefold() in named
+        or (not named and any(map(is_malignant, map(class_name, recipe.classes.get(name, [name])))))
+    ]
+
+
+def _likelihood_ratios(dataset: Dataset, train: pd.DataFrame) -> dict[str, np.ndarray]:
+    lesions = train.drop_duplicates(["group", "label"])
+    targets, tables = dataset.targets(lesions), {}
+    for name, codes in patient_codes(lesions).items():
+        counts = np.zeros((LEVELS[name], len(dataset.classes)))
+        np.add.at(counts, (codes[codes >= 0], targets[codes >= 0]), 1)
+        if name == "age":
+            counts = gaussian_filter1d(counts, 0.6, axis=0)
+        overall = (counts.sum(1, keepdims=True) + 1) / (counts.sum() + len(counts))
+        own = (counts + _PRIOR_LESIONS * overall) / (counts.sum(0) + _PRIOR_LESIONS)
+        tables[name] = np.pad(np.log(own / overall) * counts.any(), ((0, 1), (0, 0)))
+    return tables

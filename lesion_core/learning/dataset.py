@@ -1,0 +1,124 @@
+"""The labelled rows that systems learn from, and the tree of classes that they follow."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lesion_core.catalog.vocabulary import ISIC_CLASSES
+from lesion_core.errors import LesionError
+from lesion_core.learning.balance import resample
+from lesion_core.learning.split import assign_roles
+from lesion_core.recipes.schema import Recipe, Step
+from lesion_core.store.keys import key_of
+from lesion_core.store.results import Row
+
+MAX_CLASSES = 1000
+COLUMNS = ["content", "label", "group", "role", "age", "sex", "site", "source"]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`rows` has the COLUMNS and `variant`, and nothing that names a file or a person."""
+
+    rows: pd.DataFrame
+    classes: list[str]
+    steps: list[Step]
+    paper: bool = False  # split by a paper's own protocol, which leaks
+
+    def part(self, *roles: str) -> pd.DataFrame:
+        return self.rows[self.rows["role"].isin(roles)]
+
+    def targets(self, rows: pd.DataFrame) -> np.ndarray:
+        return pd.Index(self.classes).get_indexer(rows["label"])
+
+    @cached_property
+    def key(self) -> str:
+        return key_of(rows_key(self.rows, COLUMNS), self.classes, self.steps, self.paper)
+
+    @cached_property
+    def fitting_key(self) -> str:
+        """Leaves out the test rows, so that a new test image refits nothing."""
+        rows = self.part("train", "validation")
+        return key_of(rows_key(rows, COLUMNS[:4]), self.classes, self.steps, self.paper)
+
+
+def rows_key(rows: pd.DataFrame, columns: list[str]) -> str:
+    """A key for these rows that does not depend on what their groups are called."""
+    values = [pd.factorize(rows[name])[0] if name == "group" else rows[name] for name in columns]
+    return key_of([column.tolist() for column in values])
+
+
+def stored_rows(rows: pd.DataFrame) -> list[Row]:
+    return list(zip(rows["content"].tolist(), rows["variant"].tolist(), strict=True))
+
+
+def classes_of(labels: pd.Series, class_of: Mapping[str, str]) -> pd.Series:
+    """Each table label as one of the recipe's classes; empty if it is none of them."""
+    if class_of:
+        return labels.str.casefold().map(class_of).fillna("").astype(str)
+    return labels.where(labels != "UNK", "")
+
+
+def grouping(images: pd.DataFrame) -> dict[str, Any]:
+    """What the groups rest on: lesion or patient ids, the pictures alone, or some of each."""
+    without = int((images["links"].map(len) == 0).sum())
+    kind = "picture" if without == len(images) else "mixed" if without else "lesion"
+    return {"grouped_by": kind, "without_lesion_id": without}
+
+
+def split_images(images: pd.DataFrame, recipe: Recipe, earlier: Mapping[str, str]) -> pd.DataFrame:
+    """The images that have a class, each with its `role`."""
+    rows = images.assign(label=classes_of(images["label"], recipe.class_of))
+    rows = rows[rows["label"] != ""].sort_values(["content", "label", "image"])
+    return rows.assign(role=assign_roles(rows, recipe.split, earlier))
+
+
+def make_dataset(split: pd.DataFrame, recipe: Recipe) -> Dataset:
+    rows = split.drop_duplicates(["content", "label"])[COLUMNS].assign(variant=0)
+    present = set(rows["label"])
+    usual = {name: at for at, name in enumerate(ISIC_CLASSES)}
+    classes = list(recipe.classes) or sorted(present, key=lambda c: (usual.get(c, len(usual)), c))
+    if not recipe.steps:
+        classes = [name for name in classes if name in present]
+    if len(classes) > MAX_CLASSES:
+        raise LesionError(f"The labels have {len(classes)} classes; the limit is {MAX_CLASSES}.")
+    trained = set(rows["label"][rows["role"] == "train"])
+    if len(trained) < 2 or rows["role"].nunique() < 3:
+        counts = rows.groupby("label")["group"].nunique().to_dict()
+        raise LesionError(
+            "Training needs two classes, and lesions to train, validate and test on: three or "
+            f"more in a class. The labelled lesions are: {counts}."
+        )
+    if recipe.steps and (absent := [name for name in classes if name not in trained]):
+        raise LesionError(f"The recipe's tree needs training images of: {', '.join(absent)}.")
+    steps = recipe.steps or [Step(name="all classes", branches={c: [c] for c in classes})]
+    return Dataset(rows.reset_index(drop=True), classes, steps)
+
+
+def paper_dataset(honest: Dataset, split: pd.DataFrame, recipe: Recipe) -> Dataset:
+    """The same images under a paper's protocol, in which every row counts as its own lesion."""
+    rows = split.drop_duplicates(["content", "label"]).sort_values("image")[COLUMNS]
+    if recipe.paper.resample_before_split:
+        rows = resample(with_targets(rows, honest.steps[0]), honest.steps[0], recipe)[COLUMNS]
+    if recipe.paper.split == "image" or recipe.paper.resample_before_split:
+        rows = rows.sample(frac=1, random_state=recipe.split.seed)
+    rows = rows.reset_index(drop=True)
+    by_class = rows.groupby("label")
+    place = by_class.cumcount() / by_class["label"].transform("size")
+    ends = [1 - recipe.split.test - recipe.split.validation, 1 - recipe.split.test]
+    roles = np.array(["train", "validation", "test"])[np.searchsorted(ends, place, side="right")]
+    rows = rows.assign(role=roles, group=rows.index.astype(str), variant=0)
+    if rows["role"].nunique() < 3:
+        raise LesionError("There are too few images for the paper's protocol.")
+    return Dataset(rows, honest.classes, honest.steps, paper=True)
+
+
+def with_targets(rows: pd.DataFrame, step: Step) -> pd.DataFrame:
+    """The rows of the step's classes, with the number of their branch as `target`."""
+    branch_of = {name: at for at, names in enumerate(step.branches.values()) for name in names}
+    rows = rows[rows["label"].isin(list(branch_of))]
+    return rows.assign(target=rows["label"].map(branch_of).astype(int))

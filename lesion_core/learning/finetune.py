@@ -1,0 +1,203 @@
+"""Fine-tuning a network, or training one from scratch, with early stopping and checkpoints."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from lesion_core.encoders.networks import Normalise, backbone, to_bytes
+from lesion_core.encoders.spec import Weights
+from lesion_core.encoders.weights import locate
+from lesion_core.imaging.views import augment, view_seed
+from lesion_core.learning import balance
+from lesion_core.learning.dataset import rows_key
+from lesion_core.learning.hierarchy import Scorer, fit_steps
+from lesion_core.learning.lessons import Lesson, store_weights
+from lesion_core.learning.metrics import balanced_loss
+from lesion_core.machine import device, map_ahead
+from lesion_core.store.keys import key_of
+from lesion_core.store.packing import pack, unpack
+from lesion_core.store.workspace import Workspace
+
+log = logging.getLogger(__name__)
+_HEAD_RATE = 10  # a new head has further to go than pretrained layers
+
+
+def fit_networks(
+    lesson: Lesson, workspace: Workspace, pixels: Mapping[str, np.ndarray]
+) -> tuple[list[Any], list[str]]:
+    """A network for each step of the tree: its weights, and its last layer as `head`."""
+
+    def learn(at: int, rows: pd.DataFrame, held: pd.DataFrame) -> tuple[Any, Scorer]:
+        key = key_of(
+            at, *(rows_key(part, ["content", "variant", "target"]) for part in (rows, held))
+        )
+        trainer = Trainer(lesson, workspace, pixels, list(lesson.dataset.steps[at].branches), key)
+        fitted = unpack(
+            workspace.cached(
+                trainer.kind, f"{key}-done", "npz", lambda: pack(trainer.fit(rows, held))
+            )
+        )
+        return fitted, lambda some: trainer.score(trainer.build(fitted), some)
+
+    return fit_steps(lesson.dataset, lesson.recipe, learn)
+
+
+class Trainer:
+    def __init__(
+        self,
+        lesson: Lesson,
+        workspace: Workspace,
+        pixels: Mapping[str, np.ndarray],
+        branches: list[str],
+        key: str,
+    ) -> None:
+        self.lesson, self.workspace, self.pixels = lesson, workspace, pixels
+        self.branches, self.key, self.kind = branches, key, f"checkpoints-{lesson.key}"
+        self.settings, self.features = lesson.recipe.training, lesson.recipe.features[lesson.name]
+        self.architecture = lesson.start.architecture if lesson.start else self.features.encoder
+        self.device = device()
+        # Training tolerates bfloat16, and is over twice as fast where the hardware has it.
+        self.low = (
+            torch.cuda.is_bf16_supported(including_emulation=False)
+            if self.device == "cuda"
+            else torch.cpu._is_avx512_bf16_supported()
+        )
+
+    def build(self, fitted: dict[str, Any] | None = None) -> Any:
+        start = self.lesson.start if self.features.learn == "fine-tune" else None
+        weights = Weights(**fitted["weights"]) if fitted else start
+        file = locate(weights, [self.workspace.weights.url]) if weights else None
+        torch.manual_seed(self.settings.seed)
+        network = backbone(self.architecture, self.features.size, file).eval()
+        with torch.no_grad():
+            width = network(torch.zeros(1, 3, *self.features.size)).shape[1]
+        head = nn.Linear(width, 1 if len(self.branches) == 2 else len(self.branches))
+        if fitted:
+            head.weight.data, head.bias.data = (torch.tensor(array.T) for array in fitted["head"])
+        else:
+            head.weight.data *= 0.1
+        model: Any = nn.Sequential(Normalise(network), network, nn.Dropout(0.2), head)
+        return model.to(self.device, memory_format=torch.channels_last)
+
+    def fit(self, rows: pd.DataFrame, held: pd.DataFrame) -> dict[str, Any]:
+        model, settings = self.build(), self.settings
+        head_rate = _HEAD_RATE if self.features.learn == "fine-tune" else 1
+        groups = [{"params": model[1].parameters()}, {"params": model[3].parameters()}]
+        optimizer = torch.optim.AdamW(groups, weight_decay=0.01, fused=True)
+        done, best_epoch, lowest, best = self._resume(model, optimizer)
+        rows = rows.assign(weight=balance.weights(rows))
+        batches = max(1, len(rows) // settings.batch_size)
+        while done < settings.max_epochs and done - best_epoch < settings.patience:
+            started = time.perf_counter()
+            torch.manual_seed(settings.seed + done)
+            order = np.random.default_rng([settings.seed, done]).permutation(len(rows))
+            parts = [rows.iloc[part] for part in np.array_split(order, batches)]
+            model.train()
+            for step, (part, images) in enumerate(self._batches(parts, done)):
+                progress = (done + (step + 0.5) / batches) / settings.max_epochs
+                rate = min(1, 20 * progress) * (1 + math.cos(math.pi * progress)) / 2
+                for group, factor in zip(optimizer.param_groups, (1, head_rate), strict=True):
+                    group["lr"] = settings.learning_rate * factor * rate
+                targets, weights = (
+                    torch.tensor(part[name].to_numpy(), device=self.device)
+                    for name in ("target", "weight")
+                )
+                losses = nn.functional.cross_entropy(
+                    self._logits(model, images), targets, reduction="none"
+                )
+                optimizer.zero_grad()
+                (losses * weights).mean().backward()
+                nn.utils.clip_grad_norm_(model.parameters(), 5.0)
+                optimizer.step()
+            done += 1
+            loss = balanced_loss(held["target"].to_numpy(), self.score(model, held))
+            if loss < lowest or not best:
+                best_epoch, lowest = done, loss
+                best = {name: value.cpu().clone() for name, value in model.state_dict().items()}
+            log.info(
+                "%s: epoch %d of at most %d, held-out loss %.3f, %.0f s an epoch.",
+                *(self.lesson.name, done, settings.max_epochs, loss, time.perf_counter() - started),
+            )
+            if done < settings.max_epochs:
+                self._checkpoint(model, optimizer, best, (done, best_epoch, lowest))
+        model.load_state_dict(best)
+        self.workspace.remove(f"artifacts/{self.kind}/{self.key}")
+        return {
+            "weights": store_weights(self.workspace, self.architecture, model[1]).model_dump(),
+            "head": [tensor.detach().cpu().numpy().T for tensor in model[3].parameters()],
+            "branches": self.branches,
+            "epochs": done,
+        }
+
+    def score(self, model: nn.Module, rows: pd.DataFrame) -> np.ndarray:
+        model.eval()
+        size = self.settings.batch_size
+        parts = [rows.iloc[at : at + size] for at in range(0, len(rows), size)]
+        with torch.no_grad():
+            logits = [self._logits(model, images) for _, images in self._batches(parts)]
+        return torch.cat(logits).cpu().numpy()
+
+    def _logits(self, model: nn.Module, images: np.ndarray) -> Tensor:
+        with torch.autocast(self.device, torch.bfloat16, enabled=self.low):
+            logits = model(torch.from_numpy(images).to(self.device)).float()
+        # One output is a sigmoid's: the softmax of (0, z).
+        return nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+
+    def _batches(
+        self, parts: list[pd.DataFrame], epoch: int | None = None
+    ) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+        """Threads prepare the next few batches. Workers are daemons, so cannot start processes."""
+
+        def one(content: str, variant: int) -> np.ndarray:
+            if epoch is not None and self.settings.augment:
+                return augment(self.pixels[content], [*view_seed(content, variant), epoch])
+            plain = self.pixels[content]
+            return augment(plain, view_seed(content, variant)) if variant else plain
+
+        def stack(part: pd.DataFrame) -> np.ndarray:
+            return np.stack(list(map(one, part["content"], part["variant"])))
+
+        threads = min(8, torch.get_num_threads())
+        return zip(parts, map_ahead(stack, parts, threads, threads), strict=True)
+
+    def _checkpoint(
+        self, model: nn.Module, optimizer: Any, best: dict[str, Tensor], progress: tuple[Any, ...]
+    ) -> None:
+        tensors = {"progress": torch.tensor(progress, dtype=torch.float64)}
+        tensors |= {f"model/{name}": value for name, value in model.state_dict().items()}
+        if progress[0] != progress[1]:
+            tensors |= {f"best/{name}": value for name, value in best.items()}
+        for at, state in optimizer.state_dict()["state"].items():
+            tensors |= {f"{at}/{name}": value for name, value in state.items()}
+        self.workspace.store_artifact(self.kind, self.key, "safetensors", to_bytes(tensors))
+
+    def _resume(
+        self, model: nn.Module, optimizer: Any
+    ) -> tuple[int, int, float, dict[str, Tensor]]:
+        """Epochs done, the best of them, its loss and its weights."""
+        if (data := self.workspace.artifact(self.kind, self.key)) is None:
+            return 0, 0, math.inf, {}
+        tensors = safetensors.torch.load(data)
+        done, best_epoch, lowest = tensors.pop("progress").tolist()
+        parts: dict[str, dict[str, Tensor]] = {}
+        for path, value in tensors.items():
+            owner, name = path.split("/")
+            parts.setdefault(owner, {})[name] = value
+        model.load_state_dict(latest := parts.pop("model"))
+        best = parts.pop("best", latest)
+        optimizer.load_state_dict(
+            optimizer.state_dict() | {"state": {int(at): state for at, state in parts.items()}}
+        )
+        for parameter, state in optimizer.state.items():  # the fused step needs matching layouts
+            for name in ("exp_avg", "exp_avg_sq"):
+                state[name] = torch.empty_like(parameter).copy_(state[name])
+        log.info("%s: resuming after epoch %d.", self.lesson.name, done)
+        return int(done), int(best_epoch), lowest, best

@@ -1,0 +1,156 @@
+"""Learned stages: networks trained on the training lesions, and pinned in the workspace."""
+
+import posixpath
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lesion_core.catalog import sources
+from lesion_core.catalog.listing import File
+from lesion_core.catalog.vocabulary import match_key
+from lesion_core.encoders.names import EDGES
+from lesion_core.encoders.spec import ViewSpec, Weights
+from lesion_core.encoders.weights import file_name, locate, remember
+from lesion_core.errors import LesionError, MissingResults, UnreadableImage
+from lesion_core.imaging.settings import EDGE_SIZE
+from lesion_core.learning.dataset import Dataset
+from lesion_core.machine import device
+from lesion_core.recipes.schema import Recipe
+from lesion_core.store.packing import pack
+from lesion_core.store.workspace import Workspace
+
+Mask = tuple[str, str]  # source and path
+_FEWEST_MASKS, _MOST_MASKS = 10, 20_000
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a worker needs to learn one stage. `masks` is given for the edge network only."""
+
+    key: str
+    name: str
+    workspace: str
+    recipe: Recipe
+    dataset: Dataset
+    view: ViewSpec
+    start: Weights | None
+    files: dict[str, File]
+    exposure: dict[str, list[str]]
+    masks: dict[str, Mask] | None = None
+
+
+def exposure(split: pd.DataFrame) -> dict[str, list[str]]:
+    """The hashes of all that a stage learned now would have trained on, or stopped early on."""
+    return {
+        role: sorted({tie for ties in split["ties"][split["role"] == role] for tie in ties})
+        for role in ("train", "validation")
+    }
+
+
+def has_leaked(lesson: dict[str, Any], split: pd.DataFrame) -> bool:
+    """Whether a lesion that a pinned stage has seen is now held out, by a user's own split."""
+    trained = set(lesson["exposure"]["train"])
+    barred = {"validation": trained, "test": trained | set(lesson["exposure"]["validation"])}
+    pairs = zip(split["role"], split["ties"], strict=True)
+    return any(role in barred and not barred[role].isdisjoint(ties) for role, ties in pairs)
+
+
+def find_masks(urls: Sequence[str], train: pd.DataFrame) -> dict[str, Mask]:
+    """The expert masks of these images, by content."""
+    found = {}
+    for url in urls:
+        for entry in sources.scan(url, masks=True)[0]:
+            found[sources.MASK_SUFFIX.sub("", match_key(entry.path))] = (url, entry.path)
+    stems = pd.Series([posixpath.basename(key) for key in found], dtype=str)
+    for stem, alone, mask in zip(
+        stems, ~stems.duplicated(False), list(found.values()), strict=True
+    ):
+        if alone:
+            found.setdefault(stem, mask)
+    keys = zip(train["content"], map(match_key, train["image"]), strict=True)
+    masks = {content: found[key] for content, key in keys if key in found}
+    if len(masks) < _FEWEST_MASKS:
+        raise LesionError(
+            f"Only {len(masks)} training images have a mask in {', '.join(urls)}, and "
+            f"{_FEWEST_MASKS} are needed. A mask's name is like "
+            f"{train['image'].iloc[0]}_segmentation.png."
+        )
+    return dict(list(masks.items())[:_MOST_MASKS])
+
+
+def learn(lesson: Lesson, threads: int = 1) -> None:
+    import torch
+
+    torch.set_num_threads(threads)
+    workspace = Workspace(lesson.workspace)
+    if lesson.masks is None:
+        from lesion_core.learning.finetune import fit_networks
+
+        contents = list(dict.fromkeys(lesson.dataset.part("train", "validation")["content"]))
+        pixels = _views(lesson, workspace, contents, lesson.recipe.features[lesson.name].size)
+        steps, notes = fit_networks(lesson, workspace, dict(zip(contents, pixels, strict=True)))
+    else:
+        contents, notes = list(lesson.masks), []
+        steps = [{"weights": _fit_edges(lesson, workspace, lesson.masks).model_dump()}]
+    record = {"steps": steps, "notes": notes, "contents": contents, "exposure": lesson.exposure}
+    workspace.store_artifact("lessons", lesson.key, "npz", pack(record))
+    workspace.remove(f"artifacts/checkpoints-{lesson.key}")
+
+
+def store_weights(workspace: Workspace, architecture: str, network: Any) -> Weights:
+    from lesion_core.encoders.networks import to_bytes
+
+    weights = remember(architecture, data := to_bytes(network.state_dict()))
+    workspace.weights.write(file_name(weights), data)
+    return weights
+
+
+def _views(
+    lesson: Lesson, workspace: Workspace, contents: list[str], size: tuple[int, int]
+) -> np.ndarray:
+    """The plain view of each image, in a scratch file: they may not fit in memory."""
+    from lesion_core.extraction.compute import Scene
+    from lesion_core.extraction.tables import read_outlines
+
+    spec = lesson.view.outline
+    outlines = read_outlines(workspace, spec.key) if spec else {}
+    if spec and not outlines.keys() >= set(contents):
+        raise MissingResults("Outlines of training images are missing or damaged.")
+    with tempfile.TemporaryFile() as scratch:
+        for content in contents:
+            scene = Scene(lesson.files[content], {spec.key: outlines[content]} if spec else None)
+            try:
+                pixels = scene.view(lesson.view, size)
+            except sources.READ_ERRORS as error:
+                raise LesionError(f"Cannot learn from {scene.file.url}: {error}") from error
+            scratch.write(pixels.tobytes())
+        scratch.flush()
+        return np.memmap(scratch, np.uint8, "r", shape=(len(contents), *size, 3))
+
+
+def _fit_edges(lesson: Lesson, workspace: Workspace, masks: dict[str, Mask]) -> Weights:
+    from lesion_core.imaging.decode import decode_mask
+    from lesion_core.imaging.edges import fit_edges
+    from lesion_core.imaging.views import resize
+
+    size = (EDGE_SIZE, EDGE_SIZE)
+    targets = np.empty((len(masks), *size), bool)
+    for at, mask in enumerate(masks.values()):
+        try:
+            targets[at] = resize(decode_mask(sources.read(*mask)) * np.uint8(255), size) > 127
+        except (UnreadableImage, *sources.READ_ERRORS) as error:
+            raise LesionError(f"The mask {sources.url_of(*mask)} is unusable: {error}") from error
+    assert lesson.start
+    network = fit_edges(
+        np.array(_views(lesson, workspace, list(masks), size)),
+        targets,
+        backbone=locate(lesson.start, [workspace.weights.url]),
+        epochs=lesson.recipe.segmentation.edge_epochs,
+        seed=lesson.recipe.training.seed,
+        device=device(),
+    )
+    return store_weights(workspace, EDGES, network)

@@ -1,0 +1,89 @@
+"""Whether a new model becomes the current one."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lesion_core.catalog.groups import lesion_ties
+from lesion_core.extraction.gather import gather
+from lesion_core.learning.model import Model
+from lesion_core.learning.study import Study
+from lesion_core.report.private import write_private_page
+from lesion_core.store.history import History
+
+
+def conclude(study: Study) -> dict[str, Any]:
+    """A person's run always gets its model. An unattended one must show that it is no worse."""
+    workspace, name = study.workspace, study.model_id()
+    history = History(workspace)
+    if history.newest != name:
+        promoted, reason = True, ""
+        if study.job.request.goal == "schedule" and history.current not in (None, name):
+            promoted, reason = _is_no_worse(study, name, str(history.current))
+        history.add(name, "promoted" if promoted else "held back", reason)
+    reports = workspace.reports / name
+    write_private_page(study, reports)
+    metrics = json.loads(reports.read("metrics.json"))
+    compared = {system["name"]: system["test"] for system in metrics["paper_protocol"]}
+    systems = []
+    for system in metrics["systems"]:
+        figure, leaky = system["test"]["balanced_accuracy"], compared.get(system["name"])
+        systems.append(
+            {"name": system["name"], "balanced_accuracy": figure["value"]}
+            | {"interval": [figure["low"], figure["high"]]}
+            | ({"paper_protocol_with_leaks": leaky["balanced_accuracy"]["value"]} if leaky else {})
+        )
+    return {
+        "headline": metrics["headline"],
+        "grouped_by": metrics["data"]["grouped_by"],
+        "systems": systems,
+        "report": reports.url_of("report.html"),
+        "metrics": reports.url_of("metrics.json"),
+        "model": workspace.models.url_of(name),
+        "current_model": history.current,
+        "notes": study.job.catalog.notes[:1000] + metrics["notes"],
+    }
+
+
+def _is_no_worse(study: Study, new: str, current: str) -> tuple[bool, str]:
+    """On validation lesions that neither has trained on. A refit model has trained on them all, so
+    its predecessor stands for it."""
+    workspace = study.workspace
+    names = [name.removesuffix("-refit") for name in (new, current)]
+    if not workspace.models.exists(f"{names[1]}/model.json"):
+        return True, f"the current model {current} is gone"
+    models = [Model(workspace.models.url_of(name)) for name in names]
+    rows = study.split[study.split["role"] == "validation"].drop_duplicates("content")
+    ties = [
+        (c, *lesion_ties(links)) for c, links in zip(rows["content"], rows["links"], strict=True)
+    ]
+    prints = [study.fingerprints[content] for content in rows["content"]]
+    trained = np.any([model.has_seen(ties, prints, ["train"]) for model in models], axis=0)
+    rows = rows[~rows["group"].isin(rows["group"][trained])]
+    by_content = {file.content: file for file in study.job.files}
+    files = [by_content[content] for content in rows["content"]]
+    decisions = []
+    for model in models:
+        chunks = gather(files, model.extraction, [model.folder.url], workspace)
+        decisions.append(
+            {
+                place: model.classes[at]
+                for chunk in chunks
+                if chunk.places
+                for place, at in zip(
+                    chunk.places, model.scores(chunk.results).argmax(1), strict=True
+                )
+            }
+        )
+    if not (places := sorted(decisions[0].keys() & decisions[1].keys())):
+        return False, "there are no validation lesions that neither model has trained on"
+    labels = rows["label"].to_numpy()[places]
+    ours, theirs = (
+        pd.Series(labels == [own[place] for place in places]).groupby(labels).mean().mean()
+        for own in decisions
+    )
+    lesions = rows["group"].iloc[places].nunique()
+    reason = f"balanced accuracy {ours:.3f} against {theirs:.3f} on {lesions} validation lesions"
+    return bool(ours >= theirs), reason

@@ -1,0 +1,116 @@
+"""The report's charts, as SVG."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_COLOURS = ("#d55e00", "#0072b2", "#009e73", "#e69f00", "#56b4e9", "#cc79a7", "#444444", "#b8a900")
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "lesionflow",
+    "text.parse_math": False,  # a class may have dollars in its name
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Arial"],
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+}
+_MOST_CLASSES = 30
+
+
+def charts(metrics: dict[str, Any]) -> dict[str, bytes]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the browser's fonts draw the text
+        return {name: _svg(axes) for name, axes in _drawn(metrics)}
+
+
+def _drawn(metrics: dict[str, Any]) -> Iterator[tuple[str, Axes]]:
+    chosen, classes = metrics["chosen"], metrics["classes"]
+    colours = {name: _COLOURS[at % len(_COLOURS)] for at, name in enumerate(classes)}
+    if len(classes) <= _MOST_CLASSES:
+        yield "confusion", _confusion(np.array(chosen["test"]["confusion"]), classes)
+    curves = chosen["curves"]
+    yield "roc", _lines(curves["roc"], colours, "1 - specificity", "Sensitivity", diagonal=True)
+    yield "precision-recall", _lines(curves["precision_recall"], colours, "Recall", "Precision")
+    calibration = _lines({}, {}, "Stated probability", "Share correct", diagonal=True)
+    calibration.plot(*curves["calibration"], "o-", color=_COLOURS[1])
+    yield "calibration", calibration
+    yield "map", _map(metrics["map"], colours)
+    if steps := metrics["systems"][0]["steps"]:
+        own = {step["name"]: list(step["roc"].values())[-1] for step in steps if step["roc"]}
+        shades = {name: _COLOURS[at % len(_COLOURS)] for at, name in enumerate(own)}
+        yield "roc-steps", _lines(own, shades, "1 - specificity", "Sensitivity", diagonal=True)
+
+
+def _axes(left: float = 0.14, bottom: float = 0.13) -> Axes:
+    return Figure(figsize=(4.4, 3.9)).add_axes((left, bottom, 0.97 - left, 0.97 - bottom))
+
+
+def _legend(axes: Axes, handles: list[Any], names: list[str], **options: Any) -> None:
+    if 0 < len(names) <= _MOST_CLASSES:
+        axes.legend(handles, [_short(name) for name in names], **options)
+
+
+def _short(name: str) -> str:
+    name = "".join(filter(str.isprintable, name))
+    return name if len(name) <= 22 else f"{name[:21]}…"
+
+
+def _lines(
+    curves: dict[str, Any], colours: dict[str, str], across: str, up: str, diagonal: bool = False
+) -> Axes:
+    axes = _axes()
+    if diagonal:
+        axes.plot([0, 1], [0, 1], ":", color="#999999", linewidth=1)
+    lines = [
+        axes.plot(*curve, color=colours[name], linewidth=1.4)[0] for name, curve in curves.items()
+    ]
+    axes.set(xlabel=across, ylabel=up, xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
+    _legend(axes, lines, list(curves), loc="lower right" if diagonal else "lower left")
+    return axes
+
+
+def _confusion(counts: np.ndarray, classes: list[str]) -> Axes:
+    names = [_short(name) for name in classes]
+    room = 0.1 + 0.014 * max(map(len, names))
+    axes = _axes(room, room)
+    shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    edges = np.arange(len(names) + 1) - 0.5
+    axes.pcolormesh(edges, edges, shares, cmap="Blues", vmin=0, vmax=1)
+    for row, column in zip(*np.nonzero(counts), strict=True):
+        colour = "white" if shares[row, column] > 0.55 else "black"
+        style: Any = {"ha": "center", "va": "center", "fontsize": min(9, 80 / len(names))}
+        axes.text(column, row, str(counts[row, column]), color=colour, **style)
+    axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xlabel="Predicted", ylabel="True")
+    axes.invert_yaxis()
+    return axes
+
+
+def _map(points: dict[str, Any], colours: dict[str, str]) -> Axes:
+    axes = _axes(0.02, 0.16)
+    places, labels = np.array(points["points"]), np.array(points["labels"])
+    dots = [
+        axes.plot(*places[labels == name].T, ".", color=colour, markersize=4, alpha=0.8)[0]
+        for name, colour in colours.items()
+    ]
+    axes.set_axis_off()
+    columns = 4 if max(map(len, colours)) < 9 else 2
+    below = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": columns, "markerscale": 2}
+    _legend(axes, dots, list(colours), **below)
+    return axes
+
+
+def _svg(axes: Any) -> bytes:
+    file = io.BytesIO()
+    axes.figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
+    return file.getvalue()

@@ -1,0 +1,141 @@
+"""The page that `lesion predict --report` writes: why the model said what it said."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import cv2
+import numpy as np
+
+from lesion_core.catalog import sources
+from lesion_core.catalog.listing import File
+from lesion_core.errors import UnreadableImage
+from lesion_core.extraction.compute import Extractor, Scene
+from lesion_core.imaging.enhance import enhance
+from lesion_core.imaging.settings import Imaging
+from lesion_core.imaging.views import resize, view
+from lesion_core.job import Job, Request
+from lesion_core.learning.inference import fuse, log_softmax, reduce, squared_distances
+from lesion_core.learning.model import Model
+from lesion_core.machine import cores
+from lesion_core.report.pages import render, thumbnail
+from lesion_core.store.results import ResultSet
+from lesion_core.store.workspace import Workspace
+from lesion_core.use.prediction import Predictions, Progress
+
+MOST_IMAGES = 100
+_GRID, _SIMILAR = 4, 4
+
+
+def explanation_page(
+    predictions: Predictions, workspace: Workspace | None, progress: Progress | None = None
+) -> bytes:
+    model, columns = predictions.model, predictions.columns()
+    extractor = Extractor(model.extraction, [model.folder.url], cores())
+    extractor.load(model.extraction.encoders)
+    library = _Library(model, workspace) if workspace else None
+    probabilities = np.column_stack(list(columns.values())[2 : 2 + len(model.classes)])
+    files, decisions, cards = predictions.files[:MOST_IMAGES], predictions.answer.decisions, []
+    for at, file in enumerate(files):
+        scene = Scene(file)
+        outlines = [extractor.outline(scene, spec) for spec in model.extraction.outlines]
+        raw = scene.picture(model.extraction.features[0].view.imaging.size).pixels
+        values = _features(extractor, scene, [raw, *_blurred(raw)])
+        support = log_softmax(model.scores(values))[:, decisions[at]]
+        odds = support - np.log1p(-np.exp(support).clip(max=1 - 1e-12))
+        flags = [
+            name
+            for name in ("refer", "unfamiliar", "seen")
+            if name in columns and columns[name][at]
+        ]
+        cards.append(
+            {
+                "image": predictions.ids[at],
+                "prediction": columns["prediction"][at],
+                "flags": flags + [f"doubtful mask: {own.doubt}" for own in outlines if own.doubt],
+                "probabilities": sorted(
+                    zip(model.classes, probabilities[at], strict=True), key=lambda pair: -pair[1]
+                ),
+                "pictures": {
+                    "contour": thumbnail(raw, outlines[0].contour if outlines else None),
+                    "regions that drove it": thumbnail(_heat(raw, odds[0] - odds[1:])),
+                },
+                "similar": library.similar(values) if library else [],
+            }
+        )
+        if progress:
+            progress(at + 1, len(files))
+    return render("predictions.html", model=model, cards=cards, total=len(predictions.files))
+
+
+def _windows(shape: tuple[int, ...]) -> np.ndarray:
+    """Soft, overlapping patches that cover the image."""
+    centres = (np.arange(_GRID) + 0.7) / (_GRID + 0.4)
+    rows, columns = (
+        np.exp(-((((np.arange(side) + 0.5) / side - centres[:, None]) * _GRID / 0.7) ** 4))
+        for side in shape[:2]
+    )
+    return np.einsum("ar,bc->abrc", rows, columns).reshape(-1, *shape[:2]).astype(np.float32)
+
+
+def _blurred(image: np.ndarray) -> list[np.ndarray]:
+    """The image with each patch in turn blurred away. A grey box would be a lesion of its own."""
+    size = image.shape[:2]
+    soft = resize(cv2.GaussianBlur(resize(image, (32, 32)), (0, 0), 3), size)
+    return [cv2.blendLinear(soft, image, window, 1 - window) for window in _windows(size)]
+
+
+def _features(
+    extractor: Extractor, scene: Scene, images: list[np.ndarray]
+) -> dict[str, np.ndarray]:
+    values = {}
+    for key, spec in extractor.features.items():
+        settings = spec.view
+        contour = scene.outlines[settings.outline.key].contour if settings.outline else None
+        shown = (enhance(own, settings.imaging) if settings.enhanced else own for own in images)
+        pixels = np.stack([view(own, settings.kind, spec.encoder.size, contour) for own in shown])
+        values[key] = extractor.encode(spec, pixels)
+    return values
+
+
+def _heat(image: np.ndarray, drops: np.ndarray) -> np.ndarray:
+    windows = _windows(image.shape)
+    heat = np.tensordot(drops.clip(0), windows, 1) / (windows.sum(0) + 0.05)
+    heat = (255 * heat / max(heat.max(), 1e-6)).astype(np.uint8)
+    colours = cv2.cvtColor(cv2.applyColorMap(heat, cv2.COLORMAP_INFERNO), cv2.COLOR_BGR2RGB)
+    return cv2.addWeighted(image, 0.5, colours, 0.5, 0)
+
+
+class _Library:
+    """The workspace's images that the model trained on, in the model's own reduced features."""
+
+    def __init__(self, model: Model, workspace: Workspace) -> None:
+        job = Job(workspace, Request("train"))
+        self.model, self.inputs = model, model.parameters["members"][0]["steps"][0]["inputs"]
+        sets = {p["key"]: ResultSet(workspace.results(model.keys[p["key"]])) for p in self.inputs}
+        images = job.catalog.images.assign(file=job.listing.files).drop_duplicates("content")
+        trained = model.has_seen([(content,) for content in images["content"]], roles=["train"])
+        stored = [all((c, 0) in own.index() for own in sets.values()) for c in images["content"]]
+        self.images = images[trained & stored]
+        rows: Sequence[Any] = [(content, 0) for content in self.images["content"]]
+        self.values = fuse(
+            self.inputs,
+            lambda part: sets[part["key"]].values(rows, partial(reduce, part["reducer"])),
+        )
+
+    def similar(self, values: dict[str, np.ndarray]) -> list[dict[str, Any]]:
+        if self.images.empty:
+            return []
+        keys = self.model.keys
+        own = fuse(self.inputs, lambda part: reduce(part["reducer"], values[keys[part["key"]]][:1]))
+        unit = self.values / np.linalg.norm(self.values, axis=1, keepdims=True)
+        order = np.argsort(squared_distances(own, unit)[0])[:_SIMILAR]
+        rows = self.images.iloc[order].to_dict("records")
+        return [row | {"picture": _picture(row["file"])} for row in rows]
+
+
+def _picture(file: File) -> str:
+    try:
+        return thumbnail(Scene(file).picture(Imaging().size).pixels)
+    except (UnreadableImage, *sources.READ_ERRORS):
+        return ""

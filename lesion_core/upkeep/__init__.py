@@ -1,0 +1,1 @@
+"""Looking after a workspace: status, verify, gc and forget."""

@@ -1,0 +1,97 @@
+"""Removing a source, a table or a withdrawn image, with all that was derived from it."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from lesion_core.catalog.collection import Collection
+from lesion_core.catalog.listing import existing, ids_of, list_files
+from lesion_core.catalog.vocabulary import match_key
+from lesion_core.errors import LesionError
+from lesion_core.learning.model import CARD, Model
+from lesion_core.store.folder import Location, absolute
+from lesion_core.store.packing import unpack
+from lesion_core.store.results import ResultSet
+from lesion_core.store.workspace import Workspace
+from lesion_core.upkeep.gc import rewrite
+
+
+def forget(location: Location, targets: Sequence[Location]) -> dict[str, Any]:
+    """An image stays out even if its file stays or returns. A source may be named again."""
+    workspace = Workspace(location)
+    with workspace.exclusive("gc"), workspace.exclusive():
+        collection = Collection(workspace)
+        setup, files = collection.setup, collection.listing.files
+        keys = [match_key(name) for name in ids_of(files)]
+        places, withdrawn = set(), set()
+        for target in map(os.fspath, targets):
+            url, key = absolute(target), match_key(target)
+            named = setup.sources + setup.tables + setup.masks
+            own = {place.url for place in named if url in place.candidates(workspace)}
+            inside = {
+                file.content
+                for file, name in zip(files, keys, strict=True)
+                if name == key or file.url == url or (not own and file.url.startswith(f"{url}/"))
+            }
+            if not own and not inside:
+                raise LesionError(
+                    f"{target} is not a source, a table or an image of {workspace.url}; nothing "
+                    "was forgotten. `lesion status` lists the sources."
+                )
+            places |= own
+            withdrawn |= inside
+        for kind in (setup.sources, setup.tables, setup.masks):
+            kind[:] = [place for place in kind if place.url not in places]
+        setup.withdrawn = sorted({*setup.withdrawn, *withdrawn})
+        outer = tuple(f"{place.url}/" for place in setup.sources)
+        collection.everything.files = [
+            file for file in files if file.source not in places or file.url.startswith(outer)
+        ]
+        kept = {file.content for file in collection.listing.files}
+        gone = {file.content for file in files} - kept
+        # Erase first: if this is interrupted, the same command can finish it.
+        models, learned = _trained_on(workspace, gone)
+        _erase(workspace, gone)
+        collection.save()
+        document = workspace.state("summary")
+        if summary := document.latest():
+            left = {file.url for file in collection.listing.files}
+            failed = [failure for failure in summary["failed"] if failure["path"] in left]
+            document.replace_json(summary | {"images": len(left), "failed": failed})
+    return {"forgotten": len(gone), "dropped": sorted(places), "models": models, "relearn": learned}
+
+
+def readmit(location: Location, images: Sequence[Location]) -> dict[str, Any]:
+    """Undo `forget` for these image files."""
+    workspace = Workspace(location)
+    with workspace.exclusive():
+        collection = Collection(workspace)
+        contents = {file.content for file in list_files(existing(images)).files}
+        before = collection.setup.withdrawn
+        collection.setup.withdrawn = [content for content in before if content not in contents]
+        collection.save()
+    return {"readmitted": len(before) - len(collection.setup.withdrawn)}
+
+
+def _trained_on(workspace: Workspace, contents: set[str]) -> tuple[list[str], bool]:
+    """The models that saw these images, and whether a pinned learned stage did."""
+    ties = [(content,) for content in contents]
+    names = [name for name in workspace.models.names() if workspace.models.exists(f"{name}/{CARD}")]
+    models = [name for name in names if Model(workspace.models.url_of(name)).has_seen(ties).any()]
+    lessons = (
+        workspace.artifact("lessons", key) for key in (workspace / "artifacts/lessons").names()
+    )
+    return models, any(contents & set(unpack(data)["contents"]) for data in filter(None, lessons))
+
+
+def _erase(workspace: Workspace, contents: set[str]) -> None:
+    workspace.remove("state/last")
+    if not contents:
+        return
+    for key in (workspace / "results").names():
+        rewrite(ResultSet(workspace.results(key)), lambda own: own not in contents, merge=False)
+    # Some fits keep training rows, and these pages keep pictures and names.
+    for name in ("artifacts/reducers", "artifacts/systems", "predictions"):
+        workspace.remove(name)
+    for name in workspace.reports.names():
+        workspace.reports.remove(f"{name}/private.html")

@@ -1,0 +1,132 @@
+"""Checking every stored byte. What is damaged is withdrawn, so that the next run makes it again."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from lesion_core.encoders.spec import Weights
+from lesion_core.encoders.weights import file_name, locate
+from lesion_core.errors import LesionError, NewerFormat
+from lesion_core.learning.model import CARD, Model
+from lesion_core.store.folder import Folder, Location
+from lesion_core.store.keys import checksum
+from lesion_core.store.packing import unpack
+from lesion_core.store.results import ResultSet, array_of
+from lesion_core.store.sealed import is_intact, read_intact
+from lesion_core.store.setup import StoredSetup
+from lesion_core.store.workspace import Workspace
+
+Damage = tuple[str, str]  # where, and what becomes of it
+
+
+def verify(location: Location) -> dict[str, Any]:
+    workspace = Workspace(location)
+    checks = (_state, _results, _artifacts, _weights, _models, _reports)
+    damaged = [damage for check in checks for damage in check(workspace)]
+    if damaged:
+        workspace.remove("state/last")
+    return {"ok": not damaged, "damaged": [{"path": at, "remedy": how} for at, how in damaged]}
+
+
+def _broken(folder: Folder, names: list[str]) -> Iterator[str]:
+    """One file at a time, as some are large. One that has vanished was replaced by a flow."""
+    for name in names:
+        if not name.rpartition("/")[2].startswith("."):
+            yield from (n for n, data in folder.read_many([name]).items() if not is_intact(n, data))
+
+
+def _state(workspace: Workspace) -> Iterator[Damage]:
+    state = workspace / "state"
+    for name in list(_broken(state, list(state.tree()))):
+        parent, _, own = name.rpartition("/")
+        twins = [d for n, d in read_intact(state / parent).items() if n[:8] == own[:8]]
+        if twins and is_intact(own, twins[0]):
+            state.write(name, twins[0])
+            yield state.url_of(name), "restored from its second copy"
+        elif twins or parent in ("files", "last", "summary"):
+            state.remove(name)
+            yield state.url_of(name), "the next run writes it again"
+        else:
+            yield state.url_of(name), "both copies are damaged: restore them from a backup"
+
+
+def _results(workspace: Workspace) -> Iterator[Damage]:
+    for key in (workspace / "results").names():
+        results = ResultSet(workspace.results(key))
+        broken = list(_broken(results.records, results.records.names()))
+        lost = [record for record in results.parts() if results.files(record) is None]
+        for record in broken + lost:
+            if results.records.exists(record):  # else `gc` has just merged it
+                where = results.arrays.url_of(array_of(record))
+                results.discard(record)
+                where = where if record in lost else results.records.url_of(record)
+                yield where, "the next run recomputes its rows"
+
+
+def _artifacts(workspace: Workspace) -> Iterator[Damage]:
+    artifacts = workspace / "artifacts"
+    for name in _broken(artifacts, list(artifacts.tree())):
+        artifacts.remove(name)
+        yield artifacts.url_of(name), "it is fitted again when it is next needed"
+
+
+def _weights(workspace: Workspace) -> Iterator[Damage]:
+    known = list(StoredSetup(workspace).value.weights.values())
+    learned = {}
+    for key in (workspace / "artifacts/lessons").names():
+        if data := workspace.artifact("lessons", key):
+            learned |= {Weights(**step["weights"]): key for step in unpack(data)["steps"]}
+    by_name = {file_name(weights): weights for weights in [*known, *learned]}
+    absent = [file_name(own) for own in learned if not workspace.weights.exists(file_name(own))]
+    for name in [*_broken(workspace.weights, workspace.weights.names()), *absent]:
+        workspace.weights.remove(name)
+        remedy = "it is fetched or learned again when it is next needed"
+        if name in by_name and _restore(by_name[name], workspace.weights):
+            remedy = "restored"
+        elif by_name.get(name) in learned:
+            workspace.remove(f"artifacts/lessons/{learned[by_name[name]]}")
+        yield workspace.weights.url_of(name), remedy
+
+
+def _restore(weights: Weights, folder: Folder, *homes: str) -> bool:
+    try:
+        folder.write(file_name(weights), locate(weights, homes).read_bytes())
+    except LesionError:
+        return False
+    return True
+
+
+def _models(workspace: Workspace) -> Iterator[Damage]:
+    for name in workspace.models.names():
+        folder = workspace.models / name
+        if not folder.exists(CARD):
+            continue  # it is still being written, or was found damaged before
+        try:
+            extraction = Model(folder.url).extraction
+        except NewerFormat:
+            raise
+        except LesionError:
+            folder.write(f"{CARD}.damaged", folder.read(CARD))
+            folder.remove(CARD)
+            yield folder.url, "the next run saves it again if it is the newest; else it is lost"
+            continue
+        for weights in {encoder.weights for encoder in extraction.encoders}:
+            own = file_name(weights)
+            if not folder.exists(own) or list(_broken(folder, [own])):
+                restored = _restore(weights, folder, workspace.weights.url)
+                yield folder.url_of(own), "restored" if restored else "restore it from a backup"
+
+
+def _reports(workspace: Workspace) -> Iterator[Damage]:
+    for name in workspace.reports.names():
+        folder = workspace.reports / name
+        if not folder.exists("metrics.json"):
+            continue
+        seals = [own for own in folder.names() if own.startswith("checksums.")]
+        lists = [data for own, data in folder.read_many(seals).items() if is_intact(own, data)]
+        sums = json.loads(lists[0]) if lists else {}
+        found = {own: checksum(data) for own, data in folder.read_many(sums).items()}
+        if not sums or found != sums:
+            folder.write("metrics.json.damaged", folder.read("metrics.json"))
+            folder.remove("metrics.json")
+            yield folder.url, "the next run writes it again if it is the newest"

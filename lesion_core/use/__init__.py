@@ -1,0 +1,1 @@
+"""Using what a workspace holds: predictions, evaluation, masks and exports."""

@@ -1,0 +1,77 @@
+"""Scoring a saved model on outside images, without those that it has seen."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from lesion_core.catalog.groups import with_groups
+from lesion_core.catalog.join import join_files
+from lesion_core.errors import LesionError
+from lesion_core.learning.assessment import in_depth
+from lesion_core.learning.dataset import classes_of, grouping
+from lesion_core.report.summary import headline, small_class_notes
+from lesion_core.store.folder import Location, several
+from lesion_core.use.prediction import (
+    Progress,
+    find_images,
+    open_model,
+    predict_files,
+    with_some_rows,
+)
+
+
+def evaluate(
+    images: Sequence[Location] | Location,
+    tables: Sequence[Location] | Location,
+    model: Location,
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    opened, workspace = open_model(model)
+    files, failed = find_images(several(images))
+    catalog = join_files(files, several(tables))
+    class_of = {
+        label.casefold(): name
+        for name, labels in zip(opened.classes, opened.card["labels"], strict=True)
+        for label in (name, *labels)
+    }
+    given = catalog.images["label"]
+    rows = catalog.images.assign(label=classes_of(given, class_of))
+    foreign = given[(given != "") & (rows["label"] == "")].value_counts().to_dict()
+    rows = rows[rows["label"] != ""]
+    if rows.empty:
+        hint = " ".join(catalog.notes[:1]) or f"The labels are {list(foreign)[:10]}."
+        raise LesionError(f"No image has one of the model's classes, {opened.classes}. {hint}")
+    predictions = with_some_rows(
+        predict_files(opened, [files[at] for at in rows.index], rows, workspace, progress)
+    )
+    rows = rows[rows["url"].isin([file.url for file in predictions.files])]
+    rows = with_groups(rows, dict(zip(rows["content"], predictions.fingerprints, strict=True)))
+    seen = rows["group"].isin(rows["group"][predictions.seen]).to_numpy()
+    keep = ~seen & ~rows.duplicated(["content", "label"]).to_numpy()
+    if not keep.any():
+        raise LesionError(
+            f"The model was trained or chosen on all {len(rows)} images or their lesions, so they "
+            "cannot show how it does on new ones."
+        )
+    rows = rows[keep]
+    figures = in_depth(rows, opened.classes, opened.rule, predictions.scores[keep])
+    data = {"images": len(rows), "lesions": rows["group"].nunique()} | grouping(rows)
+    notes = catalog.notes + small_class_notes(figures["too_small"])
+    if seen.any():
+        notes.append(f"{seen.sum()} images were left out: the model has seen them or their lesion.")
+    if foreign:
+        notes.append(f"Left out, as the model has no such class: {foreign}.")
+    return {
+        "headline": headline(figures["test"], opened.classes, data["lesions"], data),
+        "balanced_accuracy": figures["test"]["balanced_accuracy"]["value"],
+        "model": opened.id,
+        **data,
+        "left_out": {
+            "seen": int(seen.sum()),
+            "unlabelled": int((given == "").sum()),
+            "other_classes": foreign,
+        },
+        "unfamiliar": int(predictions.unfamiliar[keep].sum()),
+        "failed": [failure._asdict() for failure in failed + predictions.failed],
+        "notes": notes,
+        **figures,
+    }

@@ -1,0 +1,134 @@
+"""A workspace's features with their ids and labels: in memory, or as Parquet or Zarr."""
+
+import logging
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lesion_core.catalog.groups import with_groups
+from lesion_core.errors import LesionError
+from lesion_core.extraction.tables import read_fingerprints
+from lesion_core.job import Job, Request
+from lesion_core.learning.dataset import split_images
+from lesion_core.learning.split import Ledger
+from lesion_core.store.folder import Folder, Location, absolute, file_system
+from lesion_core.store.formats import to_parquet
+from lesion_core.store.results import ResultSet
+from lesion_core.store.workspace import Workspace
+
+log = logging.getLogger(__name__)
+_BLOCK = 2048
+_TEXT = ["image", "label", "group", "split"]
+
+
+class Features:
+    """`rows` has image, label, group and split for each image now present whose features are all
+    stored. Arrays follow its order."""
+
+    def __init__(self, workspace: Location) -> None:
+        job = Job(store := Workspace(workspace), Request("train"))
+        self.keys = job.specs.columns()
+        self._sets = {name: ResultSet(store.results(key)) for name, key in self.keys.items()}
+        if not job.files or not self._sets:
+            raise LesionError(f"{store.url} has no features yet. Run `lesion extract` first.")
+        images = with_groups(job.catalog.images, read_fingerprints(store))
+        images = images[~images["content"].isin(list(job.set_aside))]
+        roles = split_images(images, job.recipe, Ledger(store, job.recipe.split).roles)["role"]
+        indexes = [results.index() for results in self._sets.values()]
+        stored = [all((content, 0) in index for index in indexes) for content in images["content"]]
+        if not any(stored):
+            raise LesionError(f"{store.url} has no features yet. Run `lesion extract` first.")
+        if not all(stored):
+            log.warning("%d images have no features yet, and are left out.", stored.count(False))
+        images = images.assign(split=roles)[stored].reset_index(drop=True)
+        self._rows = [(content, 0) for content in images["content"]]
+        self.rows: pd.DataFrame = images[_TEXT].replace("", None)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.keys)
+
+    def numpy(self, name: str | None = None) -> np.ndarray:
+        """One set of features, or all side by side."""
+        return np.hstack([results.values(self._rows) for results in self._chosen(name)])
+
+    def pandas(self, name: str | None = None) -> pd.DataFrame:
+        return pd.DataFrame(self.numpy(name), index=pd.MultiIndex.from_frame(self.rows))
+
+    def blocks(self, name: str | None = None) -> Iterator[tuple[int, Callable[[], np.ndarray]]]:
+        """For each block of rows, its length and a function that reads it on any machine."""
+        urls = [results.folder.url for results in self._chosen(name)]
+        for at in range(0, len(self._rows), 4 * _BLOCK):
+            rows = self._rows[at : at + 4 * _BLOCK]
+            yield len(rows), partial(_read_block, urls, rows)
+
+    def width(self, name: str | None = None) -> int:
+        return sum(results.values(self._rows[:1]).shape[1] for results in self._chosen(name))
+
+    def export(self, location: Location) -> None:
+        url = absolute(location)
+        writers = {".parquet": self._to_parquet, ".zarr": self._to_zarr}
+        if (suffix := "." + url.lower().rpartition(".")[2]) not in writers:
+            raise LesionError(f"{url}: the name must end in .parquet or .zarr.")
+        fs, path = file_system(url)
+        if fs.isdir(path) and Folder(url).names() and not fs.exists(f"{path}/rows.parquet"):
+            raise LesionError(f"{url} is a folder that is not an export, so it is left alone.")
+        parent, _, name = url.rpartition("/")
+        folder, aside = Folder(parent or "/"), f".{uuid.uuid4().hex}{suffix}"
+        if folder.local:
+            fs.makedirs(folder.root, exist_ok=True)
+        try:
+            writers[suffix](folder.url_of(aside))
+            folder.remove(name)
+            fs.mv(folder.path(aside), path, recursive=True)
+        finally:
+            folder.remove(aside)
+
+    def _chosen(self, name: str | None) -> list[ResultSet]:
+        if name is not None and name not in self._sets:
+            raise LesionError(f"There are no features {name!r}. Allowed: {', '.join(self._sets)}")
+        return list(self._sets.values()) if name is None else [self._sets[name]]
+
+    def _text(self) -> pa.Table:
+        schema = pa.schema([(name, pa.string()) for name in _TEXT])
+        return pa.Table.from_pandas(
+            self.rows, schema, preserve_index=False
+        ).replace_schema_metadata()
+
+    def _to_parquet(self, url: str) -> None:
+        fs, path = file_system(url)
+        text = self._text()
+        schema = pa.schema([*text.schema, *((name, pa.list_(pa.float32())) for name in self._sets)])
+        options: dict[str, Any] = {"use_dictionary": False, "compression": "none"}
+        with fs.open(path, "wb") as file, pq.ParquetWriter(file, schema, **options) as writer:
+            for at in range(0, len(self._rows), _BLOCK):
+                table = text.slice(at, _BLOCK)
+                for name, results in self._sets.items():
+                    values = results.values(self._rows[at : at + _BLOCK])
+                    ends = np.arange(len(values) + 1, dtype=np.int32) * values.shape[1]
+                    table = table.append_column(
+                        name, pa.ListArray.from_arrays(ends, values.ravel())
+                    )
+                writer.write_table(table.cast(schema))
+
+    def _to_zarr(self, url: str) -> None:
+        import zarr
+
+        group = zarr.create_group(url)
+        for name, results in self._sets.items():
+            width = self.width(name)
+            shape, chunks = (len(self._rows), width), (min(_BLOCK, len(self._rows)), width)
+            array = group.create_array(name, shape=shape, chunks=chunks, dtype="float32")
+            for at in range(0, len(self._rows), _BLOCK):
+                array[at : at + _BLOCK] = results.values(self._rows[at : at + _BLOCK])
+        Folder(url).write("rows.parquet", to_parquet(self._text()))
+
+
+def _read_block(urls: Sequence[str], rows: Sequence[tuple[str, int]]) -> np.ndarray:
+    return np.hstack([ResultSet(Folder(url)).values(rows) for url in urls])
