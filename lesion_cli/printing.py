@@ -1,0 +1,125 @@
+"""Results for people, or as one JSON object."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+Result = dict[str, Any]
+_MOST_LINES = 10
+
+
+def show(result: Result, as_json: bool, lines: Callable[[Result], Iterator[str]]) -> None:
+    if as_json:
+        print(json.dumps(result, indent=1))
+        return
+    for line in lines(result):  # a file's name must not steer the terminal
+        print("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in line))
+
+
+def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def some(lines: Sequence[str]) -> Iterator[str]:
+    yield from lines[:_MOST_LINES]
+    if len(lines) > _MOST_LINES:
+        yield f"  ... and {len(lines) - _MOST_LINES:,} more: --json lists them."
+
+
+def failures(result: Result) -> Iterator[str]:
+    if skipped := result.get("skipped"):
+        yield "Skipped: " + ", ".join(f"{kind} {count:,}" for kind, count in skipped.items()) + "."
+    if failed := result["failed"]:
+        yield f"Set aside, {len(failed):,}:"
+        yield from some([f"  {failure['path']}: {failure['reason']}" for failure in failed])
+
+
+def figure(own: Result) -> str:
+    return "-" if own["value"] is None else "{value:.3f} ({low:.2f} to {high:.2f})".format(**own)
+
+
+def size(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+
+
+def run(result: Result) -> Iterator[str]:
+    if result.get("dry_run"):
+        yield "{images:,} images: {to_compute:,} would be computed, {reused:,} reused.".format(
+            **result
+        )
+        yield from (f"  {count:,}: {reason}" for reason, count in result["reasons"].items())
+        yield from (
+            f"  {name} is missing for {count:,}" for name, count in result["results"].items()
+        )
+        yield from (f"Then: {step}" for step in result["then"])
+    else:
+        yield "{images:,} images: {computed:,} computed, {reused:,} reused.".format(**result)
+    yield from failures(result)
+    if "systems" not in result:
+        return
+    leaky = any("paper_protocol_with_leaks" in system for system in result["systems"])
+    rows = [
+        ["System (the chosen one first)", "Balanced accuracy", "With the paper's leaks" * leaky]
+    ]
+    for system in result["systems"]:
+        low, high = system["interval"]
+        honest = figure({"value": system["balanced_accuracy"], "low": low, "high": high})
+        rows.append(
+            [system["name"], honest, f"{system['paper_protocol_with_leaks']:.3f}" if leaky else ""]
+        )
+    yield ""
+    yield from table(rows)
+    yield ""
+    yield result["headline"]
+    yield from some([f"Note: {note}" for note in result["notes"]])
+    yield f"Model:  {result['model']}"
+    if not result["model"].endswith(result["current_model"]):
+        yield f"        The current model is {result['current_model']}: see `lesion restore`."
+    yield f"Report: {result['report']}"
+
+
+def evaluation(result: Result) -> Iterator[str]:
+    yield result["headline"]
+    rows = [["Class", "Images", "Sensitivity", "Specificity", "AUC"]]
+    for name, own in result["test"]["classes"].items():
+        figures = (figure(own[key]) for key in ("sensitivity", "specificity", "auc"))
+        rows.append([name, f"{own['images']:,}", *figures])
+    yield from table(rows)
+    for name, own in result["slices"]["source"].items():
+        yield f"Source {name}: {figure(own['balanced_accuracy'])} over {own['classes']} classes."
+    if informed := result["with_details"]:
+        yield f"With age, sex and site: {figure(informed['balanced_accuracy'])}."
+    if refer := result["test"].get("refer"):
+        sensitivity, specificity = figure(refer["sensitivity"]), figure(refer["specificity"])
+        yield f"Referral: sensitivity {sensitivity}, specificity {specificity}."
+    if result["unfamiliar"]:
+        yield f"{result['unfamiliar']:,} images are unlike the training data."
+    yield from some([f"Note: {note}" for note in result["notes"]])
+    yield from failures(result)
+
+
+def status(result: Result) -> Iterator[str]:
+    yield f"{result['workspace']}: recipe {result['recipe']}, {size(result['bytes'])}."
+    yield from some([f"  source {url}" for url in result["sources"]])
+    yield from some([f"  table  {url}" for url in result["tables"]])
+    if (last := result["last_run"])["time"]:
+        state = "finished" if last["finished"] else "is running, or was interrupted"
+        yield f"{result['images']:,} images. The last run ({last['time']}) {state}."
+    yield from (f"  {name}: {count:,} rows stored" for name, count in result["features"].items())
+    yield from failures(result)
+    if result["models"]:
+        yield "Models, oldest first:"
+    yield from table(
+        [
+            [
+                own["model"],
+                "current" if own["model"] == result["current_model"] else "",
+                own["system"],
+                figure(own["balanced_accuracy"]),
+                f"{own['action']} {own['time'][:16]} {own['reason']}",
+            ]
+            for own in result["models"]
+        ]
+    )

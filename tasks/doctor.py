@@ -1,0 +1,115 @@
+"""Checks of everything that a run depends on. Each fault says how to mend it."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from lesion_core.catalog.collection import Collection
+from lesion_core.encoders.names import SMALL_CNN, short_name
+from lesion_core.encoders.weights import locate, resolve
+from lesion_core.errors import LesionError, describe
+from lesion_core.machine import cache_folder, cores, device, gpus
+from lesion_core.recipes.loading import Changes, parse_recipe
+from lesion_core.store.folder import Folder, Location
+from lesion_core.store.setup import Setup, StoredSetup
+from lesion_core.store.workspace import MARKER, Workspace
+from lesion_tasks.cluster import Cluster
+from lesion_tasks.compute import Compute
+from lesion_tasks.server import connected, server
+from lesion_tasks.worker import check
+
+_LOW_SPACE = 2e9
+
+
+def examine(location: Location | None, recipe: str | None, compute: Compute) -> dict[str, Any]:
+    checks: dict[str, Callable[[], str]] = {
+        "server": _server,
+        "cluster": lambda: _cluster(location, compute),
+        "storage": lambda: _storage(location),
+        "weights": lambda: _weights(location, recipe),
+        "devices": _devices,
+    }
+    found = []
+    for name, examine_one in checks.items():
+        try:
+            found.append({"name": name, "ok": True, "detail": examine_one()})
+        except Exception as error:  # one fault must not hide the others
+            found.append({"name": name, "ok": False, "detail": describe(error)})
+    return {"ok": all(own["ok"] for own in found), "checks": found}
+
+
+def _setup(location: Location | None) -> Setup:
+    exists = location and Folder(location).exists(MARKER)
+    return StoredSetup(Workspace(location)).value if location and exists else Setup()
+
+
+def _server() -> str:
+    with server() as running, connected(running):
+        return "a private server starts on loopback" if running.log else f"{running.shown} answers"
+
+
+def _cluster(location: Location | None, compute: Compute) -> str:
+    sources = [place.url for place in _setup(location).sources[:20]]
+    locations = [Folder(location).url_of(MARKER), *sources] if location and sources else []
+    with Cluster(compute, locations, most=1) as cluster:
+        cluster.map(_ping, [()])
+        if cluster.expected is None:
+            return "local workers start"
+        workers = cluster.client.run(check, cluster.expected)
+        return f"{len(workers)} workers have the right versions" + " and see the data" * bool(
+            sources
+        )
+
+
+def _ping(threads: int) -> int:
+    return threads
+
+
+def _storage(location: Location | None) -> str:
+    folders = [Folder(cache_folder())]
+    if location:
+        if not Folder(location).exists(MARKER):
+            raise LesionError(f"{location} is not a workspace yet: `lesion run IMAGES` makes one.")
+        collection = Collection(workspace := Workspace(location))
+        folders.append(workspace)
+        setup = collection.setup
+        if missing := [p.url for p in setup.sources + setup.tables if not collection.find(p)]:
+            raise LesionError(
+                f"{missing[0]} is missing. Mount it, or drop it with `lesion forget`."
+            )
+    for folder in folders:
+        try:
+            folder.write(name := f".{uuid.uuid4().hex}.tmp", b"")
+            folder.remove(name)
+        except OSError as error:
+            raise LesionError(
+                f"Cannot write to {folder.url} ({error}). Check its rights."
+            ) from error
+        if folder.local and (free := shutil.disk_usage(folder.root).free) < _LOW_SPACE:
+            raise LesionError(
+                f"{folder.url} has only {free / 1e9:.1f} GB free. Free some, run `lesion gc`, or "
+                "set LESION_CACHE to move the cache."
+            )
+    return " and ".join(folder.url for folder in folders) + " can be written"
+
+
+def _weights(location: Location | None, recipe: str | None) -> str:
+    setup = _setup(location)
+    features = parse_recipe(Changes(recipe).apply(setup.recipe)).features
+    names = sorted({own.encoder for own in features.values()} - {SMALL_CNN})
+    homes = [Folder(location).url_of("weights")] if location else []
+    for name in names:
+        locate(resolve(name, setup.weights.get(name)), homes)
+    return f"{', '.join(map(short_name, names)) or 'none needed'}: present and intact"
+
+
+def _devices() -> str:
+    if gpus() and device() != "cuda":
+        raise LesionError(
+            "There is a GPU, but torch cannot use it. Install a CUDA build of torch that suits "
+            "the driver, or set CUDA_VISIBLE_DEVICES to nothing to use every core instead."
+        )
+    hidden = " (CUDA_VISIBLE_DEVICES is set)" * ("CUDA_VISIBLE_DEVICES" in os.environ)
+    return f"{cores()} cores and {len(gpus())} GPUs{hidden}"

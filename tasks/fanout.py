@@ -1,0 +1,51 @@
+"""Fanning shards out, and finding the image that kills its worker."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from lesion_core.errors import LesionError
+from lesion_core.extraction.shard import Receipt, Shard, run_shard
+from lesion_core.extraction.tables import record_crash
+from lesion_core.store.workspace import Workspace
+from lesion_tasks.cluster import Calls, Cluster, Died
+
+CRASH = "it kills the worker that reads it"
+_TRIALS = 2
+
+
+def fan_out(
+    cluster: Cluster, shards: Sequence[Shard], work: Callable[..., Receipt] = run_shard
+) -> Iterator[Receipt]:
+    """A dead worker makes suspects of all its shards, so each is halved until it is one image.
+    That image is blamed only if it also kills workers when it is all that the cluster runs."""
+    calls, suspects = Calls(cluster, work), []
+    deaths, limit = 0, 40 * cluster.size()  # in a row: enough to halve a shard down to one image
+    for shard in shards:
+        calls.submit(shard, shard)
+    for shard, result in calls:
+        deaths = deaths + 1 if isinstance(result, Died) else 0
+        if deaths > limit:
+            raise LesionError(
+                "Workers die on every image, perhaps for lack of memory. Try fewer --workers, "
+                "and `lesion doctor`. All finished work is kept."
+            )
+        if not deaths:
+            yield result
+        elif len(shard.items) == 1:
+            suspects.append(shard)
+        else:
+            middle = len(shard.items) // 2
+            for items in (shard.items[:middle], shard.items[middle:]):
+                calls.submit(half := shard._replace(items=items), half)
+    for shard in suspects:
+        yield _trial(calls, shard)
+
+
+def _trial(calls: Calls, shard: Shard) -> Receipt:
+    for _ in range(_TRIALS):
+        calls.submit(None, shard)
+        ((_, result),) = calls
+        if not isinstance(result, Died):
+            return result
+    content = shard.items[0].file.content
+    record_crash(Workspace(shard.workspace), content, CRASH)
+    return Receipt([], {content: CRASH}, {})

@@ -1,0 +1,135 @@
+"""Starting Dask clusters, or finding a running one."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Client, Nanny, Scheduler, Security, SpecCluster
+from distributed.system import MEMORY_LIMIT
+
+from lesion_core import USAGE_REPORTS_OFF
+from lesion_core.errors import LesionError
+from lesion_core.machine import gpus
+from lesion_tasks.compute import Compute
+from lesion_tasks.worker import THREADS_VARIABLE
+
+_WORKER_MEMORY = 2 << 30
+_LOOPBACK = {"host": "127.0.0.1", "protocol": "tls://", "dashboard_address": "127.0.0.1:0"}
+_LOCAL_SETTINGS = {
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.tick.limit": "1d",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.scheduler.allowed-failures": 0,  # the driver looks for the cause instead
+    "distributed.scheduler.http.routes": [],
+    "distributed.scheduler.worker-ttl": None,
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+    "logging": {"distributed": "critical"},
+}
+
+
+def connect(compute: Compute, stack: ExitStack, most: int | None = None) -> Client:
+    """`stack` closes what is started. `most` is as many workers as the job could use."""
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    if compute.kind == "local":
+        cluster = _local(stack, compute.workers, most)
+        return stack.enter_context(Client(cluster, set_as_default=False))
+    security = _security(compute)
+    if compute.kind == "scheduler":
+        try:
+            options = {"security": security, "timeout": 15, "set_as_default": False}
+            return stack.enter_context(Client(compute.address, **options))
+        except (OSError, ValueError, RuntimeError, TypeError) as error:
+            raise LesionError(
+                f"Cannot reach a Dask scheduler at {compute.address} ({error}). Check the address "
+                "and, for tls://, the certificates."
+            ) from error
+    try:
+        cluster = stack.enter_context(scaling_cluster(compute, security))
+    except (OSError, ValueError, RuntimeError, TypeError) as error:
+        raise LesionError(f"Cannot start the {compute.kind} cluster: {error}") from error
+    cluster.adapt(minimum=0, maximum=compute.workers or 16)
+    return stack.enter_context(Client(cluster, set_as_default=False))
+
+
+def local_size(wanted: int | None) -> int:
+    """A worker to each GPU, or else to each core that there is memory for."""
+    return wanted or len(gpus()) or max(1, min(CPU_COUNT, MEMORY_LIMIT // _WORKER_MEMORY))
+
+
+def scaling_cluster(compute: Compute, security: Security | None) -> Any:
+    try:
+        if compute.kind == "kubernetes":
+            from dask_kubernetes.operator import KubeCluster
+
+            env = compute.options.get("env", {}) | USAGE_REPORTS_OFF
+            return KubeCluster(**{"n_workers": 0, "quiet": True} | compute.options | {"env": env})
+        from dask_jobqueue import SLURMCluster
+    except ImportError as error:
+        raise LesionError(f"Install Lesionflow's `{compute.kind}` extra: {error}.") from error
+    options = dict(compute.options)
+    exports = [f"export {name}={value}" for name, value in USAGE_REPORTS_OFF.items()]
+    # Networks cannot spill to disk, so a worker that paused for memory would never wake.
+    exports.append("export DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE=False")
+    options["job_script_prologue"] = exports + options.get("job_script_prologue", [])
+    options["scheduler_options"] = {"dashboard_address": "127.0.0.1:0"} | options.get(
+        "scheduler_options", {}
+    )
+    extra = ["--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
+    options["worker_extra_args"] = extra + options.get("worker_extra_args", [])
+    options.setdefault("processes", 1 if "gpu" in str(options).lower() else options.get("cores"))
+    return SLURMCluster(**options, security=security or True, silence_logs="critical")
+
+
+def _security(compute: Compute) -> Security | None:
+    if not (tls := compute.tls):
+        return None
+    roles = ("client", "scheduler", "worker")
+    files = {f"tls_{role}_{kind}": getattr(tls, kind) for role in roles for kind in ("cert", "key")}
+    return Security(require_encryption=True, tls_ca_file=tls.ca, **files)
+
+
+def _local(stack: ExitStack, wanted: int | None, most: int | None) -> SpecCluster:
+    """On loopback, under a throw-away certificate: whoever reaches a scheduler can run code."""
+    count, devices = local_size(wanted), gpus()
+    count = count if wanted else min(count, most or count)
+    threads = max(1, CPU_COUNT // count) if devices or not wanted else 1
+    stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
+    stack.enter_context(_main_hidden())
+    stack.callback(_restore_environment, dict(os.environ))
+    shared = _LOOPBACK | {"security": Security.temporary()}
+    workers = {}
+    for at in range(count):
+        env = {THREADS_VARIABLE: str(threads)}
+        env |= {"CUDA_VISIBLE_DEVICES": devices[at % len(devices)]} if devices else {}
+        # No memory limit: networks cannot spill, so a paused worker would never wake.
+        own = {"nthreads": 1, "memory_limit": 0, "env": env, "silence_logs": logging.CRITICAL}
+        workers[at] = {"cls": Nanny, "options": shared | own}
+    scheduler = {"cls": Scheduler, "options": shared | {"port": 0, "dashboard": False}}
+    return stack.enter_context(SpecCluster(workers, scheduler, security=shared["security"]))
+
+
+def _restore_environment(before: dict[str, str]) -> None:
+    """Dask sets its workers' thread limits in this process's own environment."""
+    for name in dask.config.get("distributed.nanny.pre-spawn-environ"):
+        os.environ.pop(name, None)
+        os.environ.update({name: before[name]} if name in before else {})
+
+
+@contextmanager
+def _main_hidden() -> Iterator[None]:
+    """Keep each new worker from running the user's script again, as `multiprocessing` would."""
+    main = vars(sys.modules["__main__"])
+    hidden = {name: main.pop(name) for name in ("__file__", "__spec__") if name in main}
+    main["__spec__"] = None
+    try:
+        yield
+    finally:
+        main.update(hidden)
