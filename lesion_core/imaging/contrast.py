@@ -9,21 +9,24 @@ import numpy as np
 # constant keeps noise in near-black pixels from counting as contrast.
 _DENSITY = np.log((255 + 6.5) / (np.arange(256) + 6.5)).astype(np.float32)
 # From red, green and blue density to darkness, redness and yellowness.
-_OPPONENTS = np.array([[0.45, 0.43, 0.12], [-1.6, 1.6, 0], [0, -1.7, 1.7]], np.float32)
+_OPPONENTS = np.array([[0.25, 0.63, 0.12], [-2.1, 2.1, 0], [0, -2.35, 2.35]], np.float32)
 # Being paler, greener or bluer than skin counts for less: glare, bubbles and ink are all that.
-_OPPOSITE_WEIGHTS = np.array([0.25, 0.35, 0.8], np.float32) ** 2
-_OUTER_SHARE = 0.36
-_OUTLIER_SCALE = 0.2
-_RIDGE = np.diag([1e-6, 0.01, 0.01, 0.03])
+_OPPOSITE_WEIGHTS = np.array([0.2, 0.33, 0.8], np.float32)
+_OUTER_SHARE = 0.4
+_OUTLIER_SCALE = 0.15
+_RIDGE = np.diag([1e-6, 0.013, 0.013, 0.025])
 
 
-def contrast(image: np.ndarray, view: np.ndarray) -> np.ndarray:
-    """Float32 distance in optical density from the skin around the edge of `view`; 0 outside."""
+def skin_difference(image: np.ndarray, view: np.ndarray) -> np.ndarray:
+    """Float32 darkness, redness and yellowness, less those of the skin near the rim of `view`."""
     colour = cv2.transform(cv2.LUT(image, _DENSITY), _OPPONENTS)
-    difference = colour - _skin(colour, view)
-    more = np.maximum(difference, 0)
-    less = difference - more
-    squared = cv2.transform(more * more + less * less * _OPPOSITE_WEIGHTS, np.ones((1, 3)))
+    return colour - _skin(colour, view)
+
+
+def contrast(difference: np.ndarray, view: np.ndarray) -> np.ndarray:
+    """The size of a `skin_difference` as one number for each pixel; 0 outside `view`."""
+    more, less = np.maximum(difference, 0), np.minimum(difference, 0)
+    squared = (more * more) @ np.ones(3, np.float32) + (less * less) @ _OPPOSITE_WEIGHTS**2
     return cv2.GaussianBlur(cv2.sqrt(squared) * view, (3, 3), 0.55)
 
 

@@ -5,7 +5,8 @@ The field v of an edge map f solves
     mu * laplacian(v) = |grad f|^2 * (v - grad f)
 
 with no flow across the picture's border. The paper steps this equation in time, which moves
-information one pixel a step. Multigrid reaches the same steady state in a few cycles.
+information one pixel a step. Conjugate gradients, with a multigrid cycle as the preconditioner,
+reach the same steady state in a few steps.
 """
 
 from typing import NamedTuple
@@ -35,10 +36,19 @@ def gvf(edges: np.ndarray, *, mu: float = 0.05, cycles: int = 3) -> np.ndarray:
     gradient = _gradient(np.asarray(edges, np.float32))
     weight = cv2.transform(gradient * gradient, np.full((2, 2), 1 / mu, np.float32))
     levels = _levels(weight)
-    source = weight * gradient
-    field = _cycle(levels, source)
-    for _ in range(cycles - 1):
-        field += _cycle(levels, _residual(levels[0], field, source))
+    residual = weight * gradient
+    field, direction, response = (np.zeros_like(weight) for _ in range(3))
+    energy = 1.0
+    for _ in range(cycles):
+        correction = _cycle(levels, residual)
+        direction = correction - (np.vdot(correction, response) / energy) * direction
+        response = _apply(levels[0], direction)
+        energy = float(np.vdot(direction, response))
+        if energy < 1e-20:
+            break
+        length = np.vdot(direction, residual) / energy
+        field += length * direction
+        residual -= length * response
     return field
 
 
@@ -73,11 +83,9 @@ def _prolong(coarse: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return fine[: shape[0], : shape[1]]
 
 
-def _residual(level: _Level, field: np.ndarray, source: np.ndarray) -> np.ndarray:
-    residual = cv2.filter2D(field, -1, _LAPLACIAN, borderType=cv2.BORDER_REPLICATE)
-    residual += source
-    residual -= level.weight * field
-    return residual
+def _apply(level: _Level, field: np.ndarray) -> np.ndarray:
+    laplacian = cv2.filter2D(field, -1, _LAPLACIAN, borderType=cv2.BORDER_REPLICATE)
+    return level.weight * field - laplacian
 
 
 def _relax(level: _Level, field: np.ndarray, source: np.ndarray, sweeps: int) -> np.ndarray:
@@ -95,5 +103,5 @@ def _cycle(levels: list[_Level], source: np.ndarray) -> np.ndarray:
     if not coarser:
         return field
     field = _relax(level, field, source, _SWEEPS - 1)
-    field += _prolong(_cycle(coarser, _restrict(_residual(level, field, source))), field.shape)
+    field += _prolong(_cycle(coarser, _restrict(source - _apply(level, field))), field.shape)
     return _relax(level, field, source, _SWEEPS)

@@ -31,17 +31,17 @@ class Imaging(Section):
 class Segmentation(Section):
     """The GVF field and the snake. Lengths are in pixels of the grid that they run on."""
 
-    mu: float = Field(default=0.05, ge=0.001, le=1)
+    mu: float = Field(default=0.035, ge=0.001, le=1)
     """Smoothness of the field. Raise it for noisy edges."""
-    points: int = Field(default=96, ge=16, le=512)
+    points: int = Field(default=64, ge=16, le=512)
     """Points on the snake."""
-    steps: int = Field(default=24, ge=0, le=2000)
+    steps: int = Field(default=18, ge=0, le=2000)
     """Steps that the snake takes; 0 returns its start."""
-    tension: float = Field(default=0.1, ge=0, le=100)
+    tension: float = Field(default=0.03, ge=0, le=100)
     """Resistance to stretching. Raise it for a shorter outline."""
-    rigidity: float = Field(default=0.5, ge=0, le=1000)
+    rigidity: float = Field(default=0.4, ge=0, le=1000)
     """Resistance to bending. Raise it for a rounder outline."""
-    margin: float = Field(default=1.5, ge=-10, le=10)
-    """Skin kept around the pigment's edge, as dermatologists do when they draw."""
+    margin: float = Field(default=0.016, ge=-0.2, le=0.5)
+    """Skin kept around the snake, as a share of the square root of its area."""
     edge_epochs: int = Field(default=8, ge=1, le=1000)
     """Passes over the expert masks when the edge network is learned."""
