@@ -16,6 +16,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from scipy import ndimage
 from skimage.segmentation import active_contour
 from threadpoolctl import threadpool_limits
 
@@ -53,7 +54,11 @@ def otsu(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return rasterize(to_fractions(largest, grey.shape), shape)
 
 
-def textbook(image: np.ndarray) -> np.ndarray:
+def opencv_laplace(component: np.ndarray) -> np.ndarray:
+    return cv2.Laplacian(component, -1, borderType=cv2.BORDER_REPLICATE)
+
+
+def textbook(image: np.ndarray, laplace: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """CLAHE in Lab, 200 explicit GVF steps at full size, then scikit-image's snake.
 
     That snake takes a potential and not a field, so it climbs the field's magnitude.
@@ -67,8 +72,7 @@ def textbook(image: np.ndarray) -> np.ndarray:
     field = [component.copy() for component in gradient]
     for _ in range(200):
         for component, target in zip(field, gradient, strict=True):
-            laplacian = cv2.Laplacian(component, -1, borderType=cv2.BORDER_REPLICATE)
-            component += 0.2 * laplacian - weight * (component - target)
+            component += 0.2 * laplace(component) - weight * (component - target)
     angle = np.linspace(0, 2 * np.pi, 200, endpoint=False)
     ellipse = (0.5 + 0.45 * np.column_stack([np.sin(angle), np.cos(angle)])) * grey.shape
     potential = np.hypot(*field)
@@ -147,8 +151,13 @@ def accuracy(pairs: list[Pair], model: EdgeModel | None) -> None:
 
 
 def speed(pairs: list[Pair]) -> None:
-    """Processor time on the same working pictures, the two methods taking turns."""
+    """Processor time on the same working pictures, the methods taking turns."""
     repeats = 20
+    # The ratio depends on how the textbook is written, so both usual ways are timed.
+    laplacians = {
+        "textbook with SciPy's Laplacian": ndimage.laplace,
+        "textbook with OpenCV's Laplacian": opencv_laplace,
+    }
     seconds: dict[str, float] = defaultdict(float)
     scores = defaultdict(list)
     for image, truth in map(load, pairs):
@@ -157,15 +166,17 @@ def speed(pairs: list[Pair]) -> None:
             for _ in range(repeats):
                 stage(image)
             seconds[name] += (time.process_time() - began) / repeats
-        began = time.process_time()
-        contour = textbook(image)
-        seconds["textbook"] += time.process_time() - began
+        for name, laplace in laplacians.items():
+            began = time.process_time()
+            contour = textbook(image, laplace)
+            seconds[name] += time.process_time() - began
         for name, found in (("textbook", contour), ("Lesionflow", segment(image).contour)):
             scores[name].append(jaccard(rasterize(found, truth.shape), truth))
     print(f"{len(pairs)} images on one thread")
+    own = seconds["enhance"] + seconds["segment"]
     for name, total in seconds.items():
-        print(f"{name:14}{1000 * total / len(pairs):.2f} ms")
-    print(f"speed ratio   {seconds['textbook'] / (seconds['enhance'] + seconds['segment']):.0f}x")
+        ratio = f", {total / own:.0f}x enhance + segment" if name in laplacians else ""
+        print(f"{name}: {1000 * total / len(pairs):.2f} ms{ratio}")
     for name, values in scores.items():
         print(f"{name:14}Jaccard {interval(np.array(values))}")
 

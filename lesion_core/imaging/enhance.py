@@ -6,6 +6,7 @@ import numpy as np
 from lesion_core.imaging.settings import Imaging
 
 _DEFAULTS = Imaging()
+_BAND_ROWS = 48
 
 
 def enhance(image: np.ndarray, settings: Imaging = _DEFAULTS) -> np.ndarray:
@@ -19,8 +20,10 @@ def enhance(image: np.ndarray, settings: Imaging = _DEFAULTS) -> np.ndarray:
         return smooth
     luma = cv2.cvtColor(smooth, cv2.COLOR_RGB2GRAY)
     equalised = cv2.createCLAHE(settings.clip_limit, (settings.tiles, settings.tiles)).apply(luma)
-    # Gain and loss go separately, which keeps the sums in saturating 8-bit arithmetic.
-    change = cv2.cvtColor(cv2.subtract(equalised, luma), cv2.COLOR_GRAY2RGB)
-    cv2.add(smooth, change, dst=smooth)
-    cv2.cvtColor(cv2.subtract(luma, equalised), cv2.COLOR_GRAY2RGB, dst=change)
-    return cv2.subtract(smooth, change, dst=smooth)
+    # Whole-picture temporaries would cost more in page faults than in arithmetic.
+    for top in range(0, len(smooth), _BAND_ROWS):
+        band, old, new = (plane[top : top + _BAND_ROWS] for plane in (smooth, luma, equalised))
+        # Gain and loss go separately, which keeps the sums in saturating 8-bit arithmetic.
+        cv2.add(band, cv2.cvtColor(cv2.subtract(new, old), cv2.COLOR_GRAY2RGB), dst=band)
+        cv2.subtract(band, cv2.cvtColor(cv2.subtract(old, new), cv2.COLOR_GRAY2RGB), dst=band)
+    return smooth

@@ -43,5 +43,5 @@ class Segmentation(Section):
     """Resistance to bending. Raise it for a rounder outline."""
     margin: float = Field(default=0.016, ge=-0.2, le=0.5)
     """Skin kept around the snake, as a share of the square root of its area."""
-    edge_epochs: int = Field(default=8, ge=1, le=1000)
+    edge_epochs: int = Field(default=9, ge=1, le=1000)
     """Passes over the expert masks when the edge network is learned."""
