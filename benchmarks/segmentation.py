@@ -40,7 +40,7 @@ def load(pair: Pair) -> tuple[np.ndarray, np.ndarray]:
 
 
 def jaccard(found: np.ndarray, truth: np.ndarray) -> float:
-    return np.count_nonzero(found & truth) / max(1, np.count_nonzero(found | truth))
+    return int(np.count_nonzero(found & truth)) / max(1, int(np.count_nonzero(found | truth)))
 
 
 def otsu(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -198,7 +198,8 @@ def _tidy(data: bytes) -> bytes:
 
 def _has_every_scan(data: bytes) -> bool:
     """Whether each channel gets its finest detail. A cut between scans only blurs."""
-    begun, finished = set(), set()
+    begun: set[int] = set()
+    finished: set[int] = set()
     for kind, scan in _segments(data):
         if kind == _SCAN:
             end = 5 + 2 * scan[4]

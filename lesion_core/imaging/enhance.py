@@ -19,10 +19,11 @@ def enhance(image: np.ndarray, settings: Imaging = _DEFAULTS) -> np.ndarray:
     if settings.clip_limit == 0:
         return smooth
     luma = cv2.cvtColor(smooth, cv2.COLOR_RGB2GRAY)
-    equalised = cv2.createCLAHE(settings.clip_limit, (settings.tiles, settings.tiles)).apply(luma)
+    cv2.createCLAHE(settings.clip_limit, (settings.tiles, settings.tiles)).apply(luma, luma)
     # Whole-picture temporaries would cost more in page faults than in arithmetic.
     for top in range(0, len(smooth), _BAND_ROWS):
-        band, old, new = (plane[top : top + _BAND_ROWS] for plane in (smooth, luma, equalised))
+        band, new = smooth[top : top + _BAND_ROWS], luma[top : top + _BAND_ROWS]
+        old = cv2.cvtColor(band, cv2.COLOR_RGB2GRAY)
         # Gain and loss go separately, which keeps the sums in saturating 8-bit arithmetic.
         cv2.add(band, cv2.cvtColor(cv2.subtract(new, old), cv2.COLOR_GRAY2RGB), dst=band)
         cv2.subtract(band, cv2.cvtColor(cv2.subtract(old, new), cv2.COLOR_GRAY2RGB), dst=band)

@@ -57,7 +57,7 @@ def draw(
     density += (shade + _hairs(camera, shape, camera.poisson(hairiness)))[..., None]
     density += skin + camera.normal(0, 0.02, 3)
     light = cv2.GaussianBlur(255 * np.exp(-density), (0, 0), camera.uniform(0.4, 0.8))
-    light += 1.5 * camera.standard_normal((*shape, 1), np.float32)
+    light = light + 1.5 * camera.standard_normal((*shape, 1), np.float32)
     return light.clip(0, 255).astype(np.uint8), mask
 
 
