@@ -70,6 +70,15 @@ def gpus() -> tuple[str, ...]:
     return tuple(listed.stdout.split()) if listed.returncode == 0 else ()
 
 
+def has_bfloat16(kind: str) -> bool:
+    """Whether torch's "cuda" or "cpu" does it natively; emulation is slower than float32."""
+    import torch
+
+    if kind == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
 @cache
 def device() -> str:
     """Where torch would run here: "cuda" or "cpu"."""

@@ -8,7 +8,7 @@ import numpy as np
 from lesion_core.imaging.views import resize
 
 BYTES = 64
-_MAX_DISTANCE = 64  # of 512 bits; unrelated pictures differ in about 256
+_MAX_DISTANCE = 96  # of 512 bits; unrelated pictures differ in about 256
 _BANDS, _BAND_BITS, _WINDOW = 48, 24, 3
 
 
@@ -41,7 +41,7 @@ def near_pairs(prints: np.ndarray, first: int | None = None) -> np.ndarray:
     Copies agree on most bits, so they come to lie side by side when sorted by some random subset
     of the bits. Only such neighbours are compared.
     """
-    usable = np.flatnonzero(np.bitwise_count(prints).sum(1) > 2 * _MAX_DISTANCE)
+    usable = np.flatnonzero(np.bitwise_count(prints).sum(1) > _MAX_DISTANCE * 1.5)
     words = np.ascontiguousarray(prints[usable]).view(np.uint64)
     pairs = [np.empty((0, 2), np.int64)]
     few = None if first is None or first > _BANDS else np.flatnonzero(usable < first)

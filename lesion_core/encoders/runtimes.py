@@ -11,6 +11,7 @@ import numpy as np
 
 from lesion_core.encoders.spec import Encoder
 from lesion_core.errors import LesionError
+from lesion_core.machine import has_bfloat16
 
 Runtime = Callable[[np.ndarray], np.ndarray]
 RECORD = "runtime.json"
@@ -83,7 +84,7 @@ def on_torch(file: Path, encoder: Encoder, threads: int, device: str) -> Runtime
 
     on_gpu = device == "cuda"
     low = encoder.precision == "bfloat16"
-    if on_gpu and low and not torch.cuda.is_bf16_supported(including_emulation=False):
+    if on_gpu and low and not has_bfloat16(device):
         raise LesionError("This GPU has no bfloat16. Use --precision float32.")
     # TF32, cuDNN's default, would differ from the CPU's float32 in the third digit.
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False

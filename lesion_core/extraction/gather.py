@@ -11,7 +11,6 @@ from lesion_core.machine import cores
 from lesion_core.store.workspace import Workspace
 
 _CHUNK = 256
-_WORTH_LOOKING_UP = 8  # fewer images are computed sooner than a large store is indexed
 
 
 class Chunk(NamedTuple):
@@ -25,12 +24,10 @@ def gather(
     extraction: Extraction,
     homes: Sequence[str] = (),
     workspace: Workspace | None = None,
-    *,
-    few_afresh: bool = False,
 ) -> Iterator[Chunk]:
     keys = [FACTS, *(spec.key for spec in extraction.outlines + extraction.features)]
     extractor, readers = Extractor(extraction, homes, cores()), {}
-    if workspace and not (few_afresh and len(files) < _WORTH_LOOKING_UP):
+    if workspace:
         from lesion_core.extraction.tables import stored_reader
 
         readers = {key: stored_reader(workspace, key) for key in keys}

@@ -20,6 +20,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from lesion_core.errors import LesionError
 from lesion_core.imaging.settings import EDGE_SIZE
+from lesion_core.machine import has_bfloat16
 
 SIZE = EDGE_SIZE
 
@@ -96,7 +97,7 @@ def fit_edges(
         for rows in random.permutation(len(images))[: batches * batch].reshape(batches, batch):
             pixels, truth = _augment(images[rows], masks[rows], random)
             pixels, truth = pixels.to(device), truth.to(device)
-            with torch.autocast(kind, torch.bfloat16, enabled=_has_bfloat16(kind)):
+            with torch.autocast(kind, torch.bfloat16, enabled=has_bfloat16(kind)):
                 with torch.no_grad():
                     features = frozen.describe(pixels)
                 logits = network.decide(*features)
@@ -139,13 +140,6 @@ def _folded(network: EdgeNetwork) -> EdgeNetwork:
                 setattr(module, first, fuse_conv_bn_eval(convolution, norm))
                 setattr(module, second, norm.act)
     return frozen
-
-
-def _has_bfloat16(kind: str) -> bool:
-    """Whether the hardware does it natively; emulation is slower than float32."""
-    if kind == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return kind == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
 def _warm_then_cool(progress: float) -> float:

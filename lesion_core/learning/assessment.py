@@ -7,7 +7,7 @@ import pandas as pd
 
 from lesion_core.learning.calibration import fit_rule
 from lesion_core.learning.dataset import Dataset, with_targets
-from lesion_core.learning.decision import Answer, answer, patient_codes
+from lesion_core.learning.decision import Answer, adjusted, answer, patient_codes
 from lesion_core.learning.inference import Fitted
 from lesion_core.learning.metrics import (
     Resampled,
@@ -57,8 +57,8 @@ def assess(experiment: Experiment, system: System, scored: Scored) -> Assessed:
     figures = {
         "name": system.title,
         "validation": {
-            "balanced_accuracy": balanced_accuracy(truth, seen.argmax(1)),
-            "balanced_loss": balanced_loss(truth, rule["temperature"] * seen),
+            "balanced_accuracy": balanced_accuracy(truth, adjusted(rule, seen).argmax(1)),
+            "balanced_loss": balanced_loss(truth, adjusted(rule, seen)),
         },
         "test": measure(dataset.targets(test), *given[:2], dataset.classes, draws),
         "steps": _by_step(dataset, steps) if len(steps) > 1 else [],

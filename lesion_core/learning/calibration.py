@@ -9,11 +9,12 @@ from scipy.optimize import minimize, minimize_scalar
 
 from lesion_core.catalog.vocabulary import class_name, is_malignant
 from lesion_core.learning.dataset import Dataset
-from lesion_core.learning.decision import LEVELS, answer, evidence, patient_codes
+from lesion_core.learning.decision import LEVELS, adjusted, answer, evidence, patient_codes
 from lesion_core.learning.inference import Fitted, log_softmax
 from lesion_core.learning.metrics import balanced_loss
 from lesion_core.recipes.schema import Recipe
 
+_USUAL_LIFT, _PULL = 0.4, 2
 _PRIOR_LESIONS = 20  # a class's own counts take over from everyone's after about this many
 
 
@@ -26,16 +27,23 @@ def fit_rule(dataset: Dataset, recipe: Recipe, scores: np.ndarray) -> Fitted:
     def loss(values: np.ndarray) -> float:
         return balanced_loss(truth[known], values[known]) if known.any() else 0.0
 
-    # The pull towards 1 keeps a handful of easy lesions from making the model certain.
-    temperature = np.exp(_lowest(lambda t: loss(np.exp(t) * scores) + t**2 / len(rows), -3, 3))
-    scaled = log_softmax(temperature * scores)
-    rule: Fitted = {"temperature": temperature, "details": _likelihood_ratios(dataset, train)}
+    prior = np.log(np.bincount(dataset.targets(train), minlength=len(dataset.classes)) + 0.5)
+    prior -= prior.mean()
+
+    # Even on balanced weights a classifier learns a rare class's few images by heart, and so
+    # underrates its new ones. One number lifts rare classes by their rarity. The pull towards
+    # no change keeps a handful of easy lesions from making the model certain.
+    def unbalance(values: np.ndarray) -> float:
+        pull = (values[0] ** 2 + 4 * (values[1] - _USUAL_LIFT) ** 2) * _PULL / len(rows)
+        return loss(np.exp(values[0]) * scores - values[1] * prior) + pull
+
+    warmth, lift = minimize(unbalance, [0.0, 0.0], bounds=[(-3, 3), (0, 2)]).x
+    rule: Fitted = {"temperature": np.exp(warmth), "offsets": -lift * prior}
+    scaled = adjusted(rule, scores)
+    rule["details"] = _likelihood_ratios(dataset, train)
     shift = evidence(rule, codes)
     trust = _lowest(lambda weight: loss(scaled + weight * shift), 0, 1)
     rule["details"] = {name: trust * table for name, table in rule["details"].items()}
-
-    prior = np.log(np.bincount(dataset.targets(train), minlength=len(dataset.classes)) + 0.5)
-    prior -= prior.mean()
 
     def surprise(values: np.ndarray) -> float:
         logs = log_softmax(np.exp(values[0]) * scaled + values[1] * prior)

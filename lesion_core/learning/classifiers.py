@@ -6,14 +6,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.linalg
 from sklearn.exceptions import ConvergenceWarning
 
 from lesion_core.errors import LesionError
-from lesion_core.learning.inference import Fitted, classify, squared_distances
+from lesion_core.learning.inference import Fitted, classify, radial, unit_rows
 from lesion_core.learning.metrics import balanced_loss
 from lesion_core.recipes.schema import Classifiers, System
 
-_KERNEL_ROWS, _FOREST_DRAWS, _NEIGHBOUR_ROWS = 8000, 20_000, 50_000
+_KERNEL_ROWS, _FOREST_DRAWS, _NEIGHBOUR_ROWS = 10_000, 20_000, 50_000
 _PATIENCE = 5
 
 
@@ -133,13 +134,26 @@ def _fit_forest(problem: Problem, settings: Any) -> Fitted:
     }
 
 
+def _fit_kernel(problem: Problem, settings: Any) -> Fitted:
+    """Kernel ridge regression on the classes' indicators, by the angles between rows."""
+    values, targets, weights = _at_most(problem, _KERNEL_ROWS)
+    values = unit_rows(values)
+    kernel = radial(values, values, settings.gamma)
+    kernel[np.diag_indices_from(kernel)] += settings.ridge / weights + 1e-3
+    truth = np.eye(targets.max() + 1, dtype=np.float32)[targets]
+    factor = scipy.linalg.cho_factor(kernel.T, overwrite_a=True, check_finite=False)
+    weight = scipy.linalg.cho_solve(factor, truth - 1 / truth.shape[1], check_finite=False)
+    arrays = {"support": values, "weight": 8 * weight, "bias": 0}  # about the scale of log odds
+    return {"kind": "kernel", "gamma": settings.gamma, "angles": True} | arrays
+
+
 def _fit_svm(problem: Problem, settings: Any) -> Fitted:
     """One radial SVM to a class, on a kernel that is computed once."""
     from sklearn.svm import SVC
 
     values, targets, weights = _at_most(problem, _KERNEL_ROWS)
     gamma = float(1 / max(values.var(0).sum(), 1e-12))
-    kernel = np.exp(-gamma * squared_distances(values, values), dtype=np.float64)
+    kernel = radial(values, values, gamma).astype(np.float64)
     classes = [1] if targets.max() == 1 else list(range(targets.max() + 1))
     weight, bias = np.zeros((len(values), len(classes)), np.float32), np.zeros(len(classes))
     for at, target in enumerate(classes):
@@ -193,6 +207,7 @@ def _at_most(problem: Problem, count: int) -> tuple[np.ndarray, np.ndarray, np.n
 
 _FITTERS = {
     "logistic": _fit_logistic,
+    "kernel": _fit_kernel,
     "network": _fit_network,
     "forest": _fit_forest,
     "svm": _fit_svm,

@@ -34,10 +34,15 @@ def evidence(rule: Fitted, codes: Mapping[str, np.ndarray]) -> np.ndarray:
     return np.sum([rule["details"][name][codes[name]] for name in LEVELS], axis=0)
 
 
+def adjusted(rule: Fitted, scores: np.ndarray) -> np.ndarray:
+    """A system's scores as log probabilities for equally common classes."""
+    return log_softmax(rule["temperature"] * scores + rule["offsets"])
+
+
 def answer(
     rule: Fitted, scores: np.ndarray, codes: Mapping[str, np.ndarray] | None = None
 ) -> Answer:
-    scores = rule["temperature"] * scores
+    scores = adjusted(rule, scores)
     informed = np.zeros(len(scores), int)
     if codes is not None:
         shift = evidence(rule, codes)

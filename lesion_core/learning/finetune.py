@@ -21,7 +21,7 @@ from lesion_core.learning.dataset import rows_key
 from lesion_core.learning.hierarchy import Scorer, fit_steps
 from lesion_core.learning.lessons import Lesson, store_weights
 from lesion_core.learning.metrics import balanced_loss
-from lesion_core.machine import device, map_ahead
+from lesion_core.machine import device, has_bfloat16, map_ahead
 from lesion_core.store.keys import key_of
 from lesion_core.store.packing import pack, unpack
 from lesion_core.store.workspace import Workspace
@@ -65,11 +65,7 @@ class Trainer:
         self.architecture = lesson.start.architecture if lesson.start else self.features.encoder
         self.device = device()
         # Training tolerates bfloat16, and is over twice as fast where the hardware has it.
-        self.low = (
-            torch.cuda.is_bf16_supported(including_emulation=False)
-            if self.device == "cuda"
-            else torch.cpu._is_avx512_bf16_supported()
-        )
+        self.low = has_bfloat16(self.device)
 
     def build(self, fitted: dict[str, Any] | None = None) -> Any:
         start = self.lesson.start if self.features.learn == "fine-tune" else None

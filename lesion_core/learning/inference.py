@@ -26,7 +26,20 @@ def log_softmax(scores: np.ndarray) -> np.ndarray:
 
 
 def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return np.maximum((rows**2).sum(1)[:, None] - 2 * rows @ others.T + (others**2).sum(1), 0)
+    distances = (-2 * rows) @ others.T
+    distances += np.einsum("ij,ij->i", rows, rows)[:, None]
+    distances += np.einsum("ij,ij->i", others, others)
+    return np.maximum(distances, 0, out=distances)
+
+
+def radial(rows: np.ndarray, others: np.ndarray, gamma: float) -> np.ndarray:
+    kernel = squared_distances(rows, others)
+    kernel *= -gamma
+    return np.exp(kernel, out=kernel)
+
+
+def unit_rows(values: np.ndarray) -> np.ndarray:
+    return values / np.maximum(np.linalg.norm(values, axis=1, keepdims=True), 1e-12)
 
 
 def nearest(rows: np.ndarray, others: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -94,7 +107,8 @@ def _layers(classifier: Fitted) -> Transform:
 
 def _kernel(classifier: Fitted) -> Transform:
     def run(values: np.ndarray) -> np.ndarray:
-        kernel = np.exp(-classifier["gamma"] * squared_distances(values, classifier["support"]))
+        values = unit_rows(values) if classifier.get("angles") else values
+        kernel = radial(values, classifier["support"], classifier["gamma"])
         return _both_sides(kernel @ classifier["weight"] + classifier["bias"])
 
     return run

@@ -4,14 +4,13 @@ import json
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from lesion_core.catalog.groups import lesion_ties
-from lesion_core.extraction.gather import gather
 from lesion_core.learning.model import Model
 from lesion_core.learning.study import Study
 from lesion_core.report.private import write_private_page
 from lesion_core.store.history import History
+from lesion_core.use.prediction import predict_files
 
 
 def conclude(study: Study) -> dict[str, Any]:
@@ -66,24 +65,18 @@ def _is_no_worse(study: Study, new: str, current: str) -> tuple[bool, str]:
     files = [by_content[content] for content in rows["content"]]
     decisions = []
     for model in models:
-        chunks = gather(files, model.extraction, [model.folder.url], workspace)
+        predictions = predict_files(model, files, workspace=workspace)
+        called = [model.classes[at] for at in predictions.answer.decisions]
         decisions.append(
-            {
-                place: model.classes[at]
-                for chunk in chunks
-                if chunk.places
-                for place, at in zip(
-                    chunk.places, model.scores(chunk.results).argmax(1), strict=True
-                )
-            }
+            dict(zip((file.content for file in predictions.files), called, strict=True))
         )
-    if not (places := sorted(decisions[0].keys() & decisions[1].keys())):
+    rows = rows[rows["content"].isin(list(decisions[0].keys() & decisions[1].keys()))]
+    if rows.empty:
         return False, "there are no validation lesions that neither model has trained on"
-    labels = rows["label"].to_numpy()[places]
     ours, theirs = (
-        pd.Series(labels == [own[place] for place in places]).groupby(labels).mean().mean()
+        (rows["content"].map(own) == rows["label"]).groupby(rows["label"]).mean().mean()
         for own in decisions
     )
-    lesions = rows["group"].iloc[places].nunique()
+    lesions = rows["group"].nunique()
     reason = f"balanced accuracy {ours:.3f} against {theirs:.3f} on {lesions} validation lesions"
     return bool(ours >= theirs), reason

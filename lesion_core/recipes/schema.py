@@ -17,8 +17,6 @@ Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Names = Annotated[list[str], Field(min_length=1)]
 
-CLASSIFIERS = ("logistic", "forest", "network", "svm", "neighbours", "head", "ensemble")
-
 
 class Reduce(Section):
     method: Literal["none", "pca", "tsne", "tsne-select"] = "none"
@@ -46,6 +44,11 @@ class Logistic(Section):
     c: Positive = 2.0
 
 
+class Kernel(Section):
+    gamma: Positive = 0.7
+    ridge: Positive = 1.0
+
+
 class Forest(Section):
     trees: int = Field(300, ge=1, le=10_000)
     leaf: Count = 2
@@ -69,10 +72,14 @@ class Neighbours(Section):
 
 class Classifiers(Section):
     logistic: Logistic = Logistic()
+    kernel: Kernel = Kernel()
     forest: Forest = Forest()
     network: Network = Network()
     svm: Svm = Svm()
     neighbours: Neighbours = Neighbours()
+
+
+CLASSIFIERS = (*Classifiers.model_fields, "head", "ensemble")
 
 
 class System(Section):

@@ -15,7 +15,8 @@ from lesion_core.imaging.enhance import enhance
 from lesion_core.imaging.settings import Imaging
 from lesion_core.imaging.views import resize, view
 from lesion_core.job import Job, Request
-from lesion_core.learning.inference import fuse, log_softmax, reduce, squared_distances
+from lesion_core.learning.decision import adjusted
+from lesion_core.learning.inference import fuse, reduce, squared_distances, unit_rows
 from lesion_core.learning.model import Model
 from lesion_core.machine import cores
 from lesion_core.report.pages import render, thumbnail
@@ -41,7 +42,7 @@ def explanation_page(
         outlines = [extractor.outline(scene, spec) for spec in model.extraction.outlines]
         raw = scene.picture(model.extraction.features[0].view.imaging.size).pixels
         values = _features(extractor, scene, [raw, *_blurred(raw)])
-        support = log_softmax(model.scores(values))[:, decisions[at]]
+        support = adjusted(model.rule, model.scores(values))[:, decisions[at]]
         odds = support - np.log1p(-np.exp(support).clip(max=1 - 1e-12))
         flags = [
             name
@@ -128,8 +129,7 @@ class _Library:
             return []
         keys = self.model.keys
         own = fuse(self.inputs, lambda part: reduce(part["reducer"], values[keys[part["key"]]][:1]))
-        unit = self.values / np.linalg.norm(self.values, axis=1, keepdims=True)
-        order = np.argsort(squared_distances(own, unit)[0])[:_SIMILAR]
+        order = np.argsort(squared_distances(own, unit_rows(self.values))[0])[:_SIMILAR]
         rows = self.images.iloc[order].to_dict("records")
         return [row | {"picture": _picture(row["file"])} for row in rows]
 

@@ -8,14 +8,13 @@ from lesion_core.catalog import sources
 from lesion_core.catalog.fingerprint import as_array, near_pairs
 from lesion_core.errors import UnreadableImage
 from lesion_core.extraction.compute import Scene
-from lesion_core.extraction.gather import gather
 from lesion_core.extraction.tables import read_outlines
 from lesion_core.imaging.contour import area
 from lesion_core.imaging.views import view
-from lesion_core.learning.decision import answer
 from lesion_core.learning.model import Model
 from lesion_core.report.pages import render, thumbnail
 from lesion_core.store.folder import Folder
+from lesion_core.use.prediction import predict_files
 
 if TYPE_CHECKING:
     from lesion_core.learning.study import Study
@@ -84,17 +83,16 @@ def _mistakes(study: "Study") -> list[tuple[str, str]]:
     model = Model(study.workspace.models.url_of(study.evaluated_id()))
     test = study.dataset.part("test")[:_SCORED]
     files = {file.content: file for file in study.job.files}
-    found = []
-    wanted = [files[content] for content in test["content"]]
-    for chunk in gather(wanted, model.extraction, [model.folder.url], study.workspace):
-        if not chunk.places:
-            continue
-        given, rows = answer(model.rule, model.scores(chunk.results)), test.iloc[chunk.places]
-        truth = study.dataset.targets(rows)
-        for at in np.flatnonzero(given.decisions != truth):
-            called = given.decisions[at]
-            remark = f"called {model.classes[called]}, at {given.probabilities[at, called]:.2f}"
-            found.append((-given.probabilities[at, called], rows["content"].iloc[at], remark))
+    predictions = predict_files(model, [files[c] for c in test["content"]], None, study.workspace)
+    given, labels, found = (
+        predictions.answer,
+        dict(zip(test["content"], test["label"], strict=True)),
+        [],
+    )
+    for file, called, chances in zip(predictions.files, *given[:2], strict=True):
+        if model.classes[called] != labels[file.content]:
+            remark = f"called {model.classes[called]}, at {chances[called]:.2f}"
+            found.append((-chances[called], file.content, remark))
     return [(content, remark) for _, content, remark in sorted(found)[:_PICTURES]]
 
 

@@ -19,6 +19,7 @@ from lesion_core.store.history import History
 from lesion_core.store.workspace import MARKER, Workspace
 
 Progress = Callable[[int, int], None]
+_WORTH_LOOKING_UP = 8  # fewer images are computed sooner than a large store is indexed
 
 
 def open_model(location: Location) -> tuple[Model, Workspace | None]:
@@ -109,7 +110,8 @@ def predict(
         from lesion_core.catalog.join import join_files
 
         details = join_files(files, several(metadata)).images
-    predictions = predict_files(opened, files, details, workspace, progress)
+    store = workspace if len(files) >= _WORTH_LOOKING_UP else None
+    predictions = predict_files(opened, files, details, store, progress)
     predictions.failed = failed + predictions.failed
     return with_some_rows(predictions)
 
@@ -132,7 +134,7 @@ def predict_files(
     places, failed, prints = [], [], []
     scores, unknown = [np.empty((0, len(model.classes)))], [np.empty(0)]
     extraction = model.extraction.of(list(model.extraction.features))
-    for chunk in gather(files, extraction, [model.folder.url], workspace, few_afresh=True):
+    for chunk in gather(files, extraction, [model.folder.url], workspace):
         places += chunk.places
         failed += chunk.failed
         if chunk.places:

@@ -1,0 +1,100 @@
+import logging
+
+import pytest
+from helpers import KINDS, extract_here, job_for, write_images, write_labels
+from PIL import Image
+
+from lesion_core.imaging.synthetic import draw
+from lesion_core.learning.lessons import learn
+from lesion_core.use.export import Features
+from lesion_core.use.prediction import predict
+from lesion_core.use.segmentation import segment_images
+
+TUNED = {
+    "features.tuned": {"learn": "fine-tune", "pooling": "last"},
+    "systems": [{"classifier": name, "features": ["tuned"]} for name in ("head", "logistic")],
+    "training": {"max_epochs": 3, "learning_rate": 0.003, "batch_size": 8},
+}
+
+
+def test_a_learned_network_is_pinned_until_asked_or_until_it_would_leak(trained, run):
+    def weights():
+        return job_for(trained.workspace).specs.columns()["tuned"]
+
+    assert run(workspace=trained.workspace, settings=TUNED)["computed"] == 126
+    first = weights()
+    write_images(trained.images, [63], views=2)
+    write_labels(trained.labels, range(64), views=2)
+    assert (run(workspace=trained.workspace)["computed"], weights()) == (2, first)
+    assert run(workspace=trained.workspace, relearn=True)["computed"] == 128
+    second = weights()
+    rows = Features(trained.workspace).rows
+    trained_on = rows["image"][rows["split"] == "train"].iloc[0]
+    (own_split := trained.labels.with_name("split.csv")).write_text(
+        f"image,split\n{trained_on},test"
+    )
+    run(workspace=trained.workspace, metadata=own_split)
+    assert len({first, second, weights()}) == 3
+
+
+class Interrupt(logging.Handler):
+    def emit(self, record):
+        if record.getMessage().startswith("tuned: epoch 2"):
+            raise KeyboardInterrupt
+
+
+def test_training_resumes_from_its_checkpoint_to_the_same_weights(trained, caplog):
+    caplog.set_level(logging.INFO, "lesion_core")
+    job = job_for(trained.workspace, goal="run", settings=TUNED)
+    (lesson,) = job.study().network_lessons()
+    learn(lesson)
+    whole = job.specs.lesson(lesson.key)["steps"][0]["weights"]
+    logger = logging.getLogger("lesion_core.learning.finetune")
+    logger.addHandler(interrupt := Interrupt())
+    with pytest.raises(KeyboardInterrupt):
+        learn(lesson)
+    logger.removeHandler(interrupt)
+    caplog.clear()
+    learn(lesson)
+    assert "resuming after epoch 1" in caplog.text and "epoch 1 of" not in caplog.text
+    assert job.specs.lesson(lesson.key)["steps"][0]["weights"] == whole
+
+
+def test_the_two_step_recipe_runs_all_its_systems_under_both_protocols(tmp_path, stand_in, run):
+    """The stand-in takes the place of each pretrained network."""
+    images = write_images(tmp_path / "images", range(48))
+    names = ["nevus", "melanoma", "seborrheic keratosis"]
+    labels = write_labels(
+        tmp_path / "labels.csv", range(48), label=lambda n: "BCC" if n == 47 else names[n % 3]
+    )
+    settings = {
+        f"features.{name}.encoder": str(stand_in) for name in ("vgg16", "resnet50", "densenet121")
+    }
+    settings |= {"training.max_epochs": 1, "training.folds": 2, "balance.max_rows": 24}
+    settings |= {"paper.compare": True, "features.small-cnn.size": 32}
+    result = run(
+        images, labels=labels, workspace=tmp_path / "w", recipe="two-step-2024", settings=settings
+    )
+    assert len(result["systems"]) == 20
+    assert all("paper_protocol_with_leaks" in system for system in result["systems"])
+    assert any("no such class: {'BCC': 1}" in note for note in result["notes"])
+    columns = predict(images, tmp_path / "w").columns()
+    assert list(columns)[2:6] == ["benign", "melanoma", "seborrheic-keratosis", "refer"]
+
+
+def test_masks_of_training_lesions_alone_teach_the_edges(trained, run, tmp_path):
+    (masks := tmp_path / "masks").mkdir()
+    for row in Features(trained.workspace).rows.itertuples():
+        number, view = map(int, row.image[3:].split("_"))
+        path = masks / f"{row.image}_segmentation.png"
+        if row.split == "train":
+            Image.fromarray(draw(number % 3, number, view=view, shape=(96, 128))[1]).save(path)
+        else:
+            path.write_text("reading this would fail the run")
+    result = run(workspace=trained.workspace, masks=masks, settings={"segmentation.edge_epochs": 1})
+    assert result["computed"] == 126
+    masks.rename(tmp_path / "gone")
+    new = write_images(tmp_path / "new", range(200, 203))
+    assert set(predict(new, result["model"]).columns()["prediction"]) <= set(KINDS)
+    assert segment_images(new, tmp_path / "out", trained.workspace)["images"] == 3
+    assert extract_here(trained.workspace, new)["computed"] == 3
