@@ -1,16 +1,25 @@
 """The flow that deployments run."""
 
+import os
+import signal
+import threading
+import time
 from typing import Any
+from uuid import UUID
 
-from prefect import flow
-from prefect.states import Cancelled
+from prefect import flow, get_client, get_run_logger
+from prefect.flow_engine import run_flow
+from prefect.states import Cancelled, Completed, Failed
 
+from lesion_core.errors import LesionError, describe
 from lesion_core.job import Job, Request
 from lesion_core.store.workspace import Workspace
 from lesion_flows.pipeline import in_order
 from lesion_flows.update import cluster_for
 from lesion_tasks.compute import Compute
 from lesion_tasks.stages import logs_to_prefect, publish_results
+
+STOP_SECONDS = 20
 
 
 @flow(name="lesionflow", persist_result=False)
@@ -21,13 +30,47 @@ def keep_up_to_date(
     cluster: str | None = None,
 ) -> Any:
     """Extract new images, retrain if labels have changed, and predict for unlabelled images."""
-    store = Workspace(workspace)
-    with logs_to_prefect(), store.exclusive(wait=False) as alone:
-        if not alone:  # a deployment's limit knows nothing of runs from the command line
-            return Cancelled(message="Another run is using the workspace.")
-        job = Job(store, Request("schedule"))
-        job.begin()
-        if job.is_done():
-            return publish_results(job)
-        with cluster_for(job, Compute.of(workers, scheduler, cluster)) as dask:
-            return in_order(job, dask)
+    try:
+        store = Workspace(workspace)
+        with logs_to_prefect(), store.exclusive(wait=False) as alone:
+            if not alone:  # a deployment's limit knows nothing of runs from the command line
+                return Cancelled(name="Skipped", message="Another run is using the workspace.")
+            job = Job(store, Request("schedule"))
+            job.begin()
+            if job.is_done():
+                return Completed(message=_in_brief(publish_results(job)))
+            with cluster_for(job, Compute.of(workers, scheduler, cluster)) as dask:
+                return Completed(message=_in_brief(in_order(job, dask)))
+    except Exception as error:
+        unforeseen = not isinstance(error, LesionError | OSError)
+        get_run_logger().error("%s", describe(error), exc_info=unforeseen)
+        return Failed(message=describe(error))
+
+
+def _in_brief(result: dict[str, Any]) -> str:
+    text = "{images:,} images: {computed:,} computed, {reused:,} reused".format(**result)
+    text += f", {len(result['failed']):,} set aside." if result["failed"] else "."
+    if current := result.get("current_model"):
+        newest = result["model"].rpartition("/")[2]
+        text += f" The current model is {current}"
+        text += "." if newest == current else f", not the newest ({newest})."
+    if result.get("predicted"):
+        text += f" {result['predicted']:,} without labels have predictions."
+    return text
+
+
+def run_for_parent(identity: str) -> None:
+    """Carry out a run in a process group of its own, until standard input closes."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # `nohup` and `&` leave it ignored
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    with get_client(sync_client=True) as client:
+        run = client.read_flow_run(UUID(identity))
+    run_flow(keep_up_to_date, flow_run=run, parameters=run.parameters, return_type="state")
+
+
+def _stop_with_parent() -> None:
+    """Gently at first, so that a cluster's jobs are given back."""
+    os.read(0, 1)
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+    time.sleep(STOP_SECONDS)
+    os.killpg(os.getpid(), signal.SIGKILL)

@@ -1,14 +1,26 @@
-"""Serving the scheduled flow: one process that a lab can leave running."""
+"""Serving the scheduled flow: one process that a lab can leave running.
 
-import asyncio
+Prefect keeps the schedule and the history. Its own runner is not used: that leaves a run going
+when it is killed, and the run's concurrency slot then cancels the runs of its successor.
+"""
+
 import logging
 import os
 import re
 import signal
 import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
+from uuid import UUID
+
+import httpx
 
 from lesion_core.catalog.listing import existing
 from lesion_core.errors import LesionError
@@ -18,11 +30,12 @@ from lesion_core.store.folder import Location, absolute
 from lesion_core.store.keys import key_of
 from lesion_core.store.workspace import Workspace
 from lesion_tasks.compute import Compute
-from lesion_tasks.server import connected, server
+from lesion_tasks.server import Server, connected, server
 
 log = logging.getLogger(__name__)
-_USUAL_PORT, _SHORTEST = 4200, timedelta(seconds=5)
+_USUAL_PORT, _SHORTEST, _POLL_SECONDS = 4200, timedelta(seconds=5), 2
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+_CHILD = "import sys, lesion_flows.scheduled as own; own.run_for_parent(sys.argv[1])"
 
 
 @dataclass(frozen=True)
@@ -63,80 +76,181 @@ def serve(
     cluster: str | None = None,
 ) -> None:
     """Run once now, then on the schedule, until interrupted."""
-    timing = schedule.for_prefect()
-    Compute.of(workers, scheduler, cluster)
-    workspace = Workspace(location, create=bool(existing(request.images)))
-    with workspace.exclusive("serve", wait=False) as alone:
-        if not alone:
-            raise LesionError(f"{workspace.url} is being served already.")
-        with workspace.exclusive():
-            Job(workspace, request).begin()
-        parameters = {"workspace": workspace.url, "workers": workers, "scheduler": scheduler}
-        parameters["cluster"] = cluster and absolute(cluster)
-        # Prefect's database needs a local disk, which a workspace may not be on.
-        home = cache_folder("servers", key_of(workspace.url))
-        with server(home, _free_port() if port is None else port) as running, connected(running):
-            os.environ.update(running.environment)
-            log.info("Prefect's UI: %s", running.shown.removesuffix("/api"))
-            if running.auth:
-                log.info("Its password is in %s.", home / "password")
-            name = f"{workspace.url.rpartition('/')[2]}-{key_of(workspace.url)[:6]}"
-            asyncio.run(_run(re.sub(r"[^\w.-]", "-", name), parameters, timing))
+    with suppress(KeyboardInterrupt), _stopped_by_signals():
+        timing = schedule.for_prefect()
+        Compute.of(workers, scheduler, cluster)
+        workspace = Workspace(location, create=bool(existing(request.images)))
+        with workspace.exclusive("serve", wait=False) as alone:
+            if not alone:
+                raise LesionError(f"{workspace.url} is being served already.")
+            with workspace.exclusive():
+                Job(workspace, request).begin()
+            parameters = {"workspace": workspace.url, "workers": workers, "scheduler": scheduler}
+            parameters["cluster"] = cluster and absolute(cluster)
+            # Prefect's database needs a local disk, which a workspace may not be on.
+            home = cache_folder("servers", key_of(workspace.url))
+            with server(home, _free_port() if port is None else port) as running:
+                _serve(running, _deployment(workspace.url, parameters, timing))
     log.info("Stopped.")
 
 
+@contextmanager
+def _stopped_by_signals() -> Iterator[None]:
+    """Only the first signal interrupts, so that a second cannot cut the clearing up short."""
+    numbers = signal.SIGINT, signal.SIGTERM
+
+    def stop(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    before = {number: signal.signal(number, stop) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
 def _free_port() -> int:
-    with socket.socket() as probe:
-        return _USUAL_PORT if probe.connect_ex(("127.0.0.1", _USUAL_PORT)) else 0
+    with suppress(OSError), socket.create_server(("127.0.0.1", _USUAL_PORT)):
+        return _USUAL_PORT
+    return 0
 
 
-async def _run(name: str, parameters: dict[str, Any], timing: Any) -> None:
-    from prefect import get_client
-    from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
-    from prefect.runner import Runner
+def _deployment(url: str, parameters: dict[str, Any], timing: Any) -> Any:
     from prefect.types.entrypoint import EntrypointType
 
     from lesion_flows.scheduled import keep_up_to_date
 
-    # One run at a time; one that comes due meanwhile is cancelled, not queued.
-    single = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
-    runner = Runner(name, query_seconds=3, prefetch_seconds=0, limit=4, pause_on_shutdown=True)
-    deployment = await keep_up_to_date.ato_deployment(
-        name,
+    return keep_up_to_date.to_deployment(
+        re.sub(r"[^\w-]", "-", f"{url.rpartition('/')[2]}-{key_of(url)[:6]}"),
         parameters=parameters,
         schedules=[timing],
         paused=False,
-        concurrency_limit=single,
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
-    identity = await runner.aadd_deployment(deployment)
-    async with get_client() as client:
-        await _clear_leftovers(client, identity)
-        await client.create_flow_run_from_deployment(identity)
-    log.info("Serving %s. Stop with Ctrl-C.", parameters["workspace"])
-    serving = asyncio.ensure_future(runner.start())
-    await asyncio.sleep(0)
-    loop = asyncio.get_running_loop()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, serving.cancel)
-    await asyncio.wait([serving])
-    if not serving.cancelled():
-        serving.result()
 
 
-async def _clear_leftovers(client: Any, deployment: Any) -> None:
-    """A run that died with the last `serve` would hold the only slot."""
-    from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
-    from prefect.states import Crashed
+def _serve(running: Server, deployment: Any) -> None:
+    from prefect import get_client
+    from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
-    unfinished = {"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}}
-    runs = await client.read_flow_runs(
-        deployment_filter=DeploymentFilter.model_validate({"id": {"any_": [deployment]}}),
-        flow_run_filter=FlowRunFilter.model_validate(unfinished),
-    )
-    for run in runs:
-        state: Any = Crashed(message="`lesion serve` ended during this run.")
-        await client.set_flow_run_state(run.id, state, force=True)
-    limit = (await client.read_deployment(deployment)).global_concurrency_limit
-    if limit and limit.active_slots:
-        await client.release_concurrency_slots([limit.name], limit.active_slots, 1.0)
+    # The loop tries again by itself, and must not be slow to stop.
+    impatient = temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 1})
+    with connected(running), impatient, get_client(sync_client=True) as client:
+        runs = _Runs(client, deployment.apply(), running)
+        try:
+            runs.begin()
+            log.info("Prefect's UI: %s", running.shown.removesuffix("/api"))
+            if running.log:
+                log.info("Its password is in %s.", running.log.with_name("password"))
+            log.info("Serving %s. Stop with Ctrl-C.", deployment.parameters["workspace"])
+            runs.for_ever()
+        finally:
+            with suppress(httpx.HTTPError):
+                runs.close("`lesion serve` was stopped. All finished work is kept.")
+                client.pause_deployment(runs.deployment)
+
+
+class _Runs:
+    """A deployment's runs, one at a time. Each has a process, which takes its memory with it."""
+
+    def __init__(self, client: Any, deployment: UUID, running: Server) -> None:
+        self.client, self.deployment, self.server = client, deployment, running
+        self.current: tuple[UUID, subprocess.Popen[bytes], Any] | None = None
+
+    def begin(self) -> None:
+        from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
+
+        unfinished = {"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}}
+        for run in self.client.read_flow_runs(
+            deployment_filter=DeploymentFilter.model_validate({"id": {"any_": [self.deployment]}}),
+            flow_run_filter=FlowRunFilter.model_validate(unfinished),
+        ):
+            self._set(run.id, "CRASHED", "`lesion serve` ended during this run.")
+        self.client.create_flow_run_from_deployment(self.deployment)
+
+    def for_ever(self) -> None:
+        from prefect.exceptions import ObjectNotFound
+
+        answered = True
+        while True:
+            try:
+                with suppress(ObjectNotFound):  # a run was deleted in the UI
+                    self._poll()
+                answered = True
+            except httpx.HTTPError as error:
+                if self.server.log and isinstance(error, httpx.ConnectError):
+                    raise LesionError(f"Prefect's server died: see {self.server.log}.") from error
+                if answered:
+                    kind = type(error).__name__  # its text may hold the address's credentials
+                    log.warning("Cannot use %s (%s): trying again.", self.server.shown, kind)
+                answered = False
+            time.sleep(_POLL_SECONDS)
+
+    def close(self, reason: str | None = None) -> None:
+        """Wait for the current run's process, or stop it for a `reason`, and say how it ended."""
+        from prefect.exceptions import ObjectNotFound
+
+        from lesion_flows.scheduled import STOP_SECONDS
+
+        if self.current is None:
+            return
+        identity, process, output = self.current
+        assert process.stdin
+        process.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(STOP_SECONDS)
+        with suppress(ProcessLookupError):  # with any workers that it has left behind
+            os.killpg(process.pid, signal.SIGKILL)
+        status = process.wait()
+        with suppress(ObjectNotFound):
+            state = self.client.read_flow_run(identity).state
+            if reason and not (state.is_completed() or state.is_failed()):
+                state = self._set(identity, "CANCELLED", reason)
+            elif not state.is_final():
+                output.seek(0)
+                cause = output.read().strip().rpartition("\n")[2]
+                state = self._set(identity, "CRASHED", f"Exit status {status}. {cause}".strip())
+            log.info("%s %s: %s", time.strftime("%F %T"), state.name, state.message)
+        self.current = None
+        output.close()
+
+    def _poll(self) -> None:
+        """Of the runs that are due, the latest starts, unless one is going. None is queued."""
+        due = self.client.get_scheduled_flow_runs_for_deployments(
+            [self.deployment], scheduled_before=datetime.now(UTC)
+        )
+        due.sort(key=lambda run: run.expected_start_time)
+        if self.current and self.current[1].poll() is not None:
+            self.close()
+        elif self.current and self.client.read_flow_run(self.current[0]).state.is_cancelling():
+            self.close("It was cancelled in Prefect. All finished work is kept.")
+        if due and not self.current:
+            self._start(due.pop().id)
+        for run in due:
+            self._set(run.id, "CANCELLED", "Another run took its place.", name="Skipped")
+
+    def _start(self, identity: UUID) -> None:
+        from prefect.states import Pending
+
+        if self.client.set_flow_run_state(identity, Pending()).status.value != "ACCEPT":
+            return
+        output = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _CHILD, str(identity)],
+            env=os.environ | self.server.environment,
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=None if os.environ.get("LESION_DEBUG") else output,
+            start_new_session=True,
+        )
+        self.current = identity, process, output
+
+    def _set(self, identity: UUID, kind: str, message: str, name: str | None = None) -> Any:
+        from prefect.states import State, StateType
+
+        state: Any = State(type=StateType(kind), name=name, message=message)
+        self.client.set_flow_run_state(identity, state, force=True)
+        return state
