@@ -10,19 +10,20 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from lesion_core.errors import LesionError
 from lesion_core.machine import cores, gpus
 from lesion_tasks.compute import Compute
-from lesion_tasks.worker import Expectations, call, versions
+from lesion_tasks.worker import Expectations, packed, versions
 
 if TYPE_CHECKING:
     from distributed import Client
 
 log = logging.getLogger(__name__)
 _MOST_DEATHS = 3
+_GONE = "The Dask scheduler is gone. All finished work is kept."
 
 
 class Died:
@@ -72,16 +73,22 @@ class Cluster:
         assert self._starting
         return self._starting.result()
 
+    def threads(self) -> list[int]:
+        """Of each worker that is there now."""
+        with _scheduler_needed(self.client) as client:
+            return list(client.nthreads().values())
+
     def size(self) -> int:
         """How many workers there are, or may come."""
-        scales = self.compute.kind in ("slurm", "kubernetes")
-        return (self.compute.workers or 16) if scales else max(1, len(self.client.nthreads()))
+        return self.compute.most if self.compute.scales else max(1, len(self.threads()))
 
     def power(self) -> tuple[int, int]:
         """Cores and GPUs, for estimates."""
         if self.local:
             return cores() if gpus() else min(cores(), self.compute.workers or cores()), len(gpus())
-        return max(self.size(), sum(self.client.nthreads().values())), 0
+        if self.compute.scales:
+            return self.size() * self.compute.options.get("cores", 1), 0
+        return max(1, sum(self.threads())), 0
 
     def map(
         self,
@@ -122,14 +129,13 @@ class Calls:
         self._order = itertools.count()
 
     def submit(self, tag: Any, *arguments: Any) -> None:
-        future = self.cluster.client.submit(
-            call,
-            pickle.dumps((self.function, arguments)),
-            self.cluster.expected,
-            self.threads,
-            key=f"{self.function.__name__}-{uuid.uuid4().hex}",
-            priority=-next(self._order),
-        )
+        with _scheduler_needed(self.cluster.client) as client:
+            future = client.submit(
+                pickle.loads,
+                packed(self.function, arguments, self.cluster.expected, self.threads),
+                key=f"{self.function.__name__}-{uuid.uuid4().hex}",
+                priority=-next(self._order),
+            )
         self._running[future.key] = tag, future
         future.add_done_callback(self._ended.put)
 
@@ -140,19 +146,20 @@ class Calls:
             while self._running:
                 ended = self._wait()
                 finished = [future for future in ended if future.status == "finished"]
-                values = self.cluster.client.gather(finished)
+                with _scheduler_needed(self.cluster.client) as client:
+                    values = client.gather(finished)
                 results = dict(zip((future.key for future in finished), values, strict=True))
                 for future in ended:
                     try:
                         result = results[future.key] if future.key in results else future.result()
                     except KilledWorker:
                         result = Died()
-                    except (ImportError, pickle.UnpicklingError, RuntimeError) as error:
-                        if self.cluster.local or not _is_missing_code(error):
+                    except ImportError as error:
+                        if self.cluster.local:
                             raise
                         raise LesionError(
-                            "The cluster cannot load Lesionflow. Install the same version on its "
-                            "scheduler and on every worker."
+                            f"A worker cannot load Lesionflow ({error}). Install the same version "
+                            "on every worker."
                         ) from error
                     yield self._running.pop(future.key)[0], result
         finally:
@@ -162,7 +169,7 @@ class Calls:
 
     def _wait(self) -> list[Any]:
         """The calls that have ended. No workers, or no scheduler, is an error and not a hang."""
-        client, limit = self.cluster.client, self.cluster.compute.wait
+        limit = self.cluster.compute.wait
         manned, warned = time.monotonic(), False
         while True:
             with suppress(queue.Empty):
@@ -171,8 +178,8 @@ class Calls:
                     ended.append(self._ended.get())
                 if all(future.status != "cancelled" for future in ended):
                     return ended
-                raise LesionError("The Dask scheduler is gone. All finished work is kept.")
-            if client.status == "running" and client.nthreads():
+                raise LesionError(_GONE)
+            if self.cluster.threads():
                 manned = time.monotonic()
             elif time.monotonic() - manned > limit:
                 raise LesionError(
@@ -184,5 +191,16 @@ class Calls:
                 warned = True
 
 
-def _is_missing_code(error: Exception) -> bool:
-    return isinstance(error, ImportError) or "deserializ" in str(error).lower()
+@contextmanager
+def _scheduler_needed(client: "Client") -> Iterator["Client"]:
+    """Dask has many errors for a lost scheduler."""
+    from distributed.comm import CommClosedError
+
+    if client.status != "running":
+        raise LesionError(_GONE)
+    try:
+        yield client
+    except Exception as error:
+        if client.status == "running" and not isinstance(error, CommClosedError):
+            raise
+        raise LesionError(_GONE) from error

@@ -23,6 +23,15 @@ class Compute(Section):
     wait: float = Field(60, gt=0)  # seconds with work to do and no worker, before giving up
     tls: Tls | None = None
     options: dict[str, Any] = Field({})  # for dask-jobqueue's or dask-kubernetes's cluster class
+    manifest: str | None = None  # of a Kubernetes DaskCluster
+
+    @property
+    def scales(self) -> bool:
+        return self.kind in ("slurm", "kubernetes")
+
+    @property
+    def most(self) -> int:
+        return self.workers or 16
 
     @classmethod
     def of(
@@ -45,4 +54,17 @@ class Compute(Section):
             raise LesionError(f"Cluster: {key}: {first['msg']}. The keys are: {allowed}.") from None
         if compute.kind == "scheduler" and not compute.address:
             raise LesionError('Cluster: kind = "scheduler" needs an address.')
-        return compute
+        if compute.kind == "kubernetes" and (compute.tls or not compute.manifest):
+            raise LesionError(
+                'Cluster: kind = "kubernetes" needs a manifest, and takes no [tls]: Dask\'s '
+                "operator has none, so guard the pods with a NetworkPolicy."
+            )
+        tls = compute.tls and Tls(**{role: _beside(file, name) for role, name in compute.tls})
+        manifest = compute.manifest and _beside(file, compute.manifest)
+        return compute.model_copy(update={"tls": tls, "manifest": manifest})
+
+
+def _beside(file: Any, name: str) -> str:
+    if not (path := Path(file).absolute().parent / Path(name).expanduser()).is_file():
+        raise LesionError(f"{file} names {path}, which does not exist.")
+    return str(path)

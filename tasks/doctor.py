@@ -1,6 +1,7 @@
 """Checks of everything that a run depends on. Each fault says how to mend it."""
 
 import os
+import pickle
 import shutil
 import uuid
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from lesion_core.store.workspace import MARKER, Workspace
 from lesion_tasks.cluster import Cluster
 from lesion_tasks.compute import Compute
 from lesion_tasks.server import connected, server
-from lesion_tasks.worker import check
+from lesion_tasks.worker import checking
 
 _LOW_SPACE = 2e9
 
@@ -51,16 +52,20 @@ def _server() -> str:
 
 
 def _cluster(location: Location | None, compute: Compute) -> str:
-    sources = [place.url for place in _setup(location).sources[:20]]
-    locations = [Folder(location).url_of(MARKER), *sources] if location and sources else []
+    locations = []
+    if location and Folder(location).exists(MARKER):
+        collection = Collection(workspace := Workspace(location))
+        sources = (collection.find(place) or place.url for place in collection.setup.sources[:20])
+        locations = [workspace.url_of(MARKER), *sources]
     with Cluster(compute, locations, most=1) as cluster:
         cluster.map(_ping, [()])
         if cluster.expected is None:
             return "local workers start"
-        workers = cluster.client.run(check, cluster.expected)
-        return f"{len(workers)} workers have the right versions" + " and see the data" * bool(
-            sources
-        )
+        try:
+            workers = cluster.client.run(pickle.loads, checking(cluster.expected))
+        except ImportError as error:
+            raise LesionError(f"Install Lesionflow on every worker: {error}.") from error
+        return f"the versions{' and the data' * bool(locations)} match on {len(workers)} worker(s)"
 
 
 def _ping(threads: int) -> int:

@@ -2,24 +2,31 @@
 
 import logging
 import os
+import subprocess
 import sys
+import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import dask
+import yaml
 from dask.system import CPU_COUNT
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster
 from distributed.system import MEMORY_LIMIT
 
 from lesion_core import USAGE_REPORTS_OFF
-from lesion_core.errors import LesionError
+from lesion_core.errors import LesionError, describe
 from lesion_core.machine import gpus
 from lesion_tasks.compute import Compute
 from lesion_tasks.worker import THREADS_VARIABLE
 
 _WORKER_MEMORY = 2 << 30
 _LOOPBACK = {"host": "127.0.0.1", "protocol": "tls://", "dashboard_address": "127.0.0.1:0"}
+# Networks cannot spill to disk, so a worker that paused for memory would never wake.
+_JOB_ENVIRONMENT = USAGE_REPORTS_OFF | {"DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "False"}
 _LOCAL_SETTINGS = {
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.tick.limit": "1d",
@@ -41,10 +48,9 @@ def connect(compute: Compute, stack: ExitStack, most: int | None = None) -> Clie
     if compute.kind == "local":
         cluster = _local(stack, compute.workers, most)
         return stack.enter_context(Client(cluster, set_as_default=False))
-    security = _security(compute)
     if compute.kind == "scheduler":
         try:
-            options = {"security": security, "timeout": 15, "set_as_default": False}
+            options = {"security": _security(compute), "timeout": 15, "set_as_default": False}
             return stack.enter_context(Client(compute.address, **options))
         except (OSError, ValueError, RuntimeError, TypeError) as error:
             raise LesionError(
@@ -52,11 +58,14 @@ def connect(compute: Compute, stack: ExitStack, most: int | None = None) -> Clie
                 "and, for tls://, the certificates."
             ) from error
     try:
-        cluster = stack.enter_context(scaling_cluster(compute, security))
-    except (OSError, ValueError, RuntimeError, TypeError) as error:
-        raise LesionError(f"Cannot start the {compute.kind} cluster: {error}") from error
-    cluster.adapt(minimum=0, maximum=compute.workers or 16)
-    return stack.enter_context(Client(cluster, set_as_default=False))
+        cluster = (_slurm if compute.kind == "slurm" else _kubernetes)(stack, compute)
+        cluster.adapt(minimum=0, maximum=min(compute.most, most or compute.most))
+        return stack.enter_context(Client(cluster, set_as_default=False))
+    except ImportError as error:
+        raise LesionError(f"Install Lesionflow's `{compute.kind}` extra: {error}.") from error
+    except Exception as error:  # each of these libraries has errors of its own
+        cause = " ".join(describe(error).split())
+        raise LesionError(f"Cannot start the {compute.kind} cluster: {cause}") from error
 
 
 def local_size(wanted: int | None) -> int:
@@ -64,28 +73,51 @@ def local_size(wanted: int | None) -> int:
     return wanted or len(gpus()) or max(1, min(CPU_COUNT, MEMORY_LIMIT // _WORKER_MEMORY))
 
 
-def scaling_cluster(compute: Compute, security: Security | None) -> Any:
-    try:
-        if compute.kind == "kubernetes":
-            from dask_kubernetes.operator import KubeCluster
-
-            env = compute.options.get("env", {}) | USAGE_REPORTS_OFF
-            return KubeCluster(**{"n_workers": 0, "quiet": True} | compute.options | {"env": env})
+def _slurm(stack: ExitStack, compute: Compute) -> Any:
+    # On import it would make Ctrl-C exit with status 0, which also fails off the main thread.
+    with patch("signal.signal"):
         from dask_jobqueue import SLURMCluster
-    except ImportError as error:
-        raise LesionError(f"Install Lesionflow's `{compute.kind}` extra: {error}.") from error
-    options = dict(compute.options)
-    exports = [f"export {name}={value}" for name, value in USAGE_REPORTS_OFF.items()]
-    # Networks cannot spill to disk, so a worker that paused for memory would never wake.
-    exports.append("export DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE=False")
+
+    # One worker to a job: Dask does not replace an expired job that held several.
+    options = {"processes": 1, "shared_temp_directory": str(Path.home())} | compute.options
+    exports = [f"export {name}={value}" for name, value in _JOB_ENVIRONMENT.items()]
+    dashboard = _LOOPBACK["dashboard_address"]
     options["job_script_prologue"] = exports + options.get("job_script_prologue", [])
-    options["scheduler_options"] = {"dashboard_address": "127.0.0.1:0"} | options.get(
-        "scheduler_options", {}
-    )
-    extra = ["--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
+    own = {"dashboard_address": dashboard, "dashboard": False}
+    options["scheduler_options"] = own | options.get("scheduler_options", {})
+    extra = ["--dashboard-address", dashboard, "--no-dashboard"]
     options["worker_extra_args"] = extra + options.get("worker_extra_args", [])
-    options.setdefault("processes", 1 if "gpu" in str(options).lower() else options.get("cores"))
-    return SLURMCluster(**options, security=security or True, silence_logs="critical")
+    security = _security(compute) or Security.temporary()
+    cluster = SLURMCluster(**options, security=security, silence_logs="critical")
+
+    @stack.callback
+    def close() -> None:
+        with suppress(AssertionError):  # Dask's last check fails if SLURM has refused a job
+            cluster.close()
+
+    # Scaling would only log a refusal, and the run would wait for workers that never come.
+    trial = ["sbatch", "--test-only"]
+    answer = subprocess.run(trial, input=cluster.job_script(), capture_output=True, text=True)
+    if answer.returncode:
+        raise LesionError(answer.stderr)
+    return cluster
+
+
+def _kubernetes(stack: ExitStack, compute: Compute) -> Any:
+    """From a manifest, since the pods that dask-kubernetes makes up can mount no data, and run
+    `dask-scheduler` and `dask-worker`, which Dask no longer installs."""
+    from dask_kubernetes.operator import KubeCluster
+
+    manifest = yaml.safe_load(Path(str(compute.manifest)).read_bytes())
+    # A second run must not join, and then remove, the cluster of the first.
+    name = manifest["metadata"]["name"] = f"{manifest['metadata']['name']}-{uuid.uuid4().hex[:6]}"
+    manifest["spec"]["scheduler"]["service"]["selector"]["dask.org/cluster-name"] = name
+    for role in ("scheduler", "worker"):
+        for container in manifest["spec"][role]["spec"]["containers"]:
+            own = [{"name": key, "value": value} for key, value in _JOB_ENVIRONMENT.items()]
+            container["env"] = own + container.get("env", [])
+    options = {"namespace": manifest["metadata"].get("namespace"), "quiet": True} | compute.options
+    return stack.enter_context(KubeCluster(custom_cluster_spec=manifest, **options))
 
 
 def _security(compute: Compute) -> Security | None:
@@ -127,7 +159,9 @@ def _restore_environment(before: dict[str, str]) -> None:
 def _main_hidden() -> Iterator[None]:
     """Keep each new worker from running the user's script again, as `multiprocessing` would."""
     main = vars(sys.modules["__main__"])
-    hidden = {name: main.pop(name) for name in ("__file__", "__spec__") if name in main}
+    hidden: dict[str, Any] = {
+        name: main.pop(name) for name in ("__file__", "__spec__") if name in main
+    }
     main["__spec__"] = None
     try:
         yield

@@ -5,6 +5,8 @@ import os
 import pickle
 import socket
 import threading
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from typing import Any, NamedTuple
@@ -26,7 +28,11 @@ class Expectations(NamedTuple):
 @cache
 def versions() -> tuple[tuple[str, str], ...]:
     """Without build tags, so that CPU and CUDA builds of one torch agree."""
-    return tuple((name, metadata.version(name).split("+")[0]) for name in _COMPARED)
+    found = dict.fromkeys(_COMPARED, "(none)")
+    for name in _COMPARED:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name).split("+")[0]
+    return tuple(found.items())
 
 
 @cache
@@ -52,16 +58,41 @@ def check(expected: Expectations) -> None:
             )
 
 
-def call(payload: bytes, expected: Expectations | None, threads: int | None) -> Any:
-    """Calls take turns, each with all the worker's threads, so that it holds one set of networks.
+class _Call(NamedTuple):
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
 
-    The payload is opaque to the scheduler, which would otherwise walk through it.
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.function, self.arguments
+
+
+def checking(expected: Expectations) -> bytes:
+    """Like `packed`, for the check alone."""
+    return pickle.dumps(_Call(check, (expected,)))
+
+
+def packed(
+    function: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    expected: Expectations | None,
+    threads: int | None,
+) -> bytes:
+    """Bytes that make the call when they are unpickled, so that Dask's task is `pickle.loads`.
+
+    The scheduler then neither walks through the arguments nor needs this package, and a worker
+    without it fails the task, where a message that it could not read would shut it down.
     """
+    return pickle.dumps(_Call(_call, (pickle.dumps((function, arguments)), expected, threads)))
+
+
+def _call(payload: bytes, expected: Expectations | None, threads: int | None) -> Any:
+    """Calls take turns, each with all the worker's threads, so it holds one set of networks."""
+    if expected:
+        check(expected)
+
     import cv2
     from distributed import get_worker
 
-    if expected:
-        check(expected)
     function, arguments = pickle.loads(payload)
     logging.getLogger("lesion_core").setLevel(logging.INFO)
     cv2.setNumThreads(1)  # images run side by side instead
