@@ -71,7 +71,7 @@ def train(**options: Any) -> dict[str, Any]:
 
 
 def dask_array(features: "Features", name: str | None = None) -> Any:
-    """One set of a workspace's features, or all, as a lazy array in the order of `features.rows`."""
+    """One set of features, or all, as a lazy array in the order of `features.rows`."""
     import dask
     import dask.array
 

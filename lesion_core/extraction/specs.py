@@ -46,7 +46,7 @@ class Specs:
         recipe, features, view = self.recipe, self.recipe.features[name], self.view(name)
         start = self.weights.get(features.encoder, features.encoder), features.learn, features.size
         tree = recipe.classes, [(step.branches, step.resample) for step in recipe.steps]
-        how = recipe.split, recipe.training, recipe.balance
+        how = recipe.split, recipe.training, recipe.balance, features.learning_rate
         return key_of(LESSON_VERSION, start, view and view.key, tree, how, comparison)
 
     def outline(self) -> OutlineSpec | None:

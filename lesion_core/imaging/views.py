@@ -47,8 +47,19 @@ def augment(image: np.ndarray, seed: int | list[int]) -> np.ndarray:
         image = cv2.flip(image, 1)
     centre = ((columns - 1) / 2, (rows - 1) / 2)
     move = cv2.getRotationMatrix2D(centre, random.uniform(0, 360), random.uniform(0.9, 1.25))
-    move[:, 2] += random.uniform(-0.06, 0.06, 2) * (columns, rows)
+    move = move + np.pad(
+        random.uniform(-0.06, 0.06, (2, 1)) * [[columns], [rows]], ((0, 0), (2, 0))
+    )
     return cv2.warpAffine(image, move, (columns, rows), borderMode=cv2.BORDER_REFLECT_101)
+
+
+def recolour(image: np.ndarray, seed: list[int]) -> np.ndarray:
+    """Change brightness, contrast, saturation and white balance a little, as cameras differ."""
+    random = np.random.default_rng([*seed, 1])
+    brightness, contrast, saturation = random.uniform(0.85, 1.15, 3)
+    mix = saturation * np.eye(3) + (1 - saturation) / 3
+    mix *= brightness * contrast * random.uniform(0.96, 1.04, (3, 1))
+    return cv2.transform(image, np.column_stack([mix, np.full(3, 150 * (1 - contrast))]))
 
 
 def flipped(images: np.ndarray, which: int) -> np.ndarray:

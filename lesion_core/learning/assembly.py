@@ -66,7 +66,10 @@ def save(study: Study, experiment: Experiment, assessed: dict[str, Assessed], na
         fitted.append(
             {"steps": unpack(data)["steps"], "weight": 1 if system.title == title else own}
         )
-    inputs = [part["key"] for m in fitted for step in m["steps"] for part in step["inputs"]]
+    shared: dict[str, Fitted] = {}
+    for step in (step for member in fitted for step in member["steps"]):
+        step["inputs"] = [shared.setdefault(part["id"], part) for part in step["inputs"]]
+    inputs = [part["key"] for part in shared.values()]
     specs = {spec.key: spec for own in study.specs.features().values() for spec in own}
     extraction = Extraction.of([specs[key] for key in inputs], study.specs.outline())
     publish((encoder.weights for encoder in extraction.encoders), workspace.weights)

@@ -54,7 +54,7 @@ def assess(experiment: Experiment, system: System, scored: Scored) -> Assessed:
     given = answer(rule, unseen)
     draws = Resampled(test["group"])
     steps = [scores[len(validation) :] for scores in scored.steps]
-    figures = {
+    figures: dict[str, Any] = {
         "name": system.title,
         "validation": {
             "balanced_accuracy": balanced_accuracy(truth, adjusted(rule, seen).argmax(1)),

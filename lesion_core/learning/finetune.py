@@ -15,8 +15,7 @@ from torch import Tensor, nn
 from lesion_core.encoders.networks import Normalise, backbone, to_bytes
 from lesion_core.encoders.spec import Weights
 from lesion_core.encoders.weights import locate
-from lesion_core.imaging.views import augment, view_seed
-from lesion_core.learning import balance
+from lesion_core.imaging.views import augment, recolour, view_seed
 from lesion_core.learning.dataset import rows_key
 from lesion_core.learning.hierarchy import Scorer, fit_steps
 from lesion_core.learning.lessons import Lesson, store_weights
@@ -85,36 +84,16 @@ class Trainer:
 
     def fit(self, rows: pd.DataFrame, held: pd.DataFrame) -> dict[str, Any]:
         model, settings = self.build(), self.settings
-        head_rate = _HEAD_RATE if self.features.learn == "fine-tune" else 1
         groups = [{"params": model[1].parameters()}, {"params": model[3].parameters()}]
-        optimizer = torch.optim.AdamW(groups, weight_decay=0.01, fused=True)
+        optimizer = torch.optim.AdamW(groups, weight_decay=0.05, fused=True)
         done, best_epoch, lowest, best = self._resume(model, optimizer)
-        rows = rows.assign(weight=balance.weights(rows))
-        batches = max(1, len(rows) // settings.batch_size)
         while done < settings.max_epochs and done - best_epoch < settings.patience:
             started = time.perf_counter()
-            torch.manual_seed(settings.seed + done)
-            order = np.random.default_rng([settings.seed, done]).permutation(len(rows))
-            parts = [rows.iloc[part] for part in np.array_split(order, batches)]
-            model.train()
-            for step, (part, images) in enumerate(self._batches(parts, done)):
-                progress = (done + (step + 0.5) / batches) / settings.max_epochs
-                rate = min(1, 20 * progress) * (1 + math.cos(math.pi * progress)) / 2
-                for group, factor in zip(optimizer.param_groups, (1, head_rate), strict=True):
-                    group["lr"] = settings.learning_rate * factor * rate
-                targets, weights = (
-                    torch.tensor(part[name].to_numpy(), device=self.device)
-                    for name in ("target", "weight")
-                )
-                losses = nn.functional.cross_entropy(
-                    self._logits(model, images), targets, reduction="none"
-                )
-                optimizer.zero_grad()
-                (losses * weights).mean().backward()
-                nn.utils.clip_grad_norm_(model.parameters(), 5.0)
-                optimizer.step()
+            self._epoch(model, optimizer, rows, done)
             done += 1
-            loss = balanced_loss(held["target"].to_numpy(), self.score(model, held))
+            # Later epochs are more confident, which calibration undoes, so it must not count.
+            truth, scores = held["target"].to_numpy(), self.score(model, held)
+            loss = min(balanced_loss(truth, scores * warmth) for warmth in (0.4, 0.6, 0.8, 1))
             if loss < lowest or not best:
                 best_epoch, lowest = done, loss
                 best = {name: value.cpu().clone() for name, value in model.state_dict().items()}
@@ -132,6 +111,33 @@ class Trainer:
             "branches": self.branches,
             "epochs": done,
         }
+
+    def _epoch(self, model: nn.Module, optimizer: Any, rows: pd.DataFrame, epoch: int) -> None:
+        settings = self.settings
+        peak = self.features.learning_rate or settings.learning_rate
+        peaks = peak, peak * (_HEAD_RATE if self.features.learn == "fine-tune" else 1)
+        # Adding each class's log frequency to its output in training leaves the outputs themselves
+        # balanced (Menon et al., ICLR 2021), without the noise of large class weights.
+        counts = np.bincount(rows["target"], minlength=len(self.branches)) + 0.5
+        prior = torch.tensor(np.log(counts / counts.max()), dtype=torch.float32, device=self.device)
+        torch.manual_seed(settings.seed + epoch)
+        order = np.random.default_rng([settings.seed, epoch]).permutation(len(rows))
+        # Batches of one size: a GPU prepares its kernels anew for each shape.
+        size = min(settings.batch_size, len(rows))
+        batches = order[: len(rows) // size * size].reshape(-1, size)
+        model.train()
+        for step, (part, images) in enumerate(
+            self._batches([rows.iloc[b] for b in batches], epoch)
+        ):
+            progress = (epoch + (step + 0.5) / len(batches)) / settings.max_epochs
+            share = min(1, 20 * progress) * (1 + math.cos(math.pi * progress)) / 2
+            for group, rate in zip(optimizer.param_groups, peaks, strict=True):
+                group["lr"] = rate * share
+            targets = torch.tensor(part["target"].to_numpy(), device=self.device)
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(self._logits(model, images) + prior, targets).backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 5.0)
+            optimizer.step()
 
     def score(self, model: nn.Module, rows: pd.DataFrame) -> np.ndarray:
         model.eval()
@@ -154,14 +160,15 @@ class Trainer:
 
         def one(content: str, variant: int) -> np.ndarray:
             if epoch is not None and self.settings.augment:
-                return augment(self.pixels[content], [*view_seed(content, variant), epoch])
+                seed = [*view_seed(content, variant), epoch]
+                return recolour(augment(self.pixels[content], seed), seed)
             plain = self.pixels[content]
             return augment(plain, view_seed(content, variant)) if variant else plain
 
         def stack(part: pd.DataFrame) -> np.ndarray:
             return np.stack(list(map(one, part["content"], part["variant"])))
 
-        threads = min(8, torch.get_num_threads())
+        threads = min(12, torch.get_num_threads())
         return zip(parts, map_ahead(stack, parts, threads, threads), strict=True)
 
     def _checkpoint(

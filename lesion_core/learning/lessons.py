@@ -18,7 +18,7 @@ from lesion_core.encoders.weights import file_name, locate, remember
 from lesion_core.errors import LesionError, MissingResults, UnreadableImage
 from lesion_core.imaging.settings import EDGE_SIZE
 from lesion_core.learning.dataset import Dataset
-from lesion_core.machine import device
+from lesion_core.machine import device, map_ahead
 from lesion_core.recipes.schema import Recipe
 from lesion_core.store.packing import pack
 from lesion_core.store.workspace import Workspace
@@ -113,6 +113,8 @@ def _views(
     lesson: Lesson, workspace: Workspace, contents: list[str], size: tuple[int, int]
 ) -> np.ndarray:
     """The plain view of each image, in a scratch file: they may not fit in memory."""
+    import torch
+
     from lesion_core.extraction.compute import Scene
     from lesion_core.extraction.tables import read_outlines
 
@@ -120,13 +122,16 @@ def _views(
     outlines = read_outlines(workspace, spec.key) if spec else {}
     if spec and not outlines.keys() >= set(contents):
         raise MissingResults("Outlines of training images are missing or damaged.")
+
+    def view(content: str) -> np.ndarray:
+        scene = Scene(lesson.files[content], {spec.key: outlines[content]} if spec else None)
+        try:
+            return scene.view(lesson.view, size)
+        except sources.READ_ERRORS as error:
+            raise LesionError(f"Cannot learn from {scene.file.url}: {error}") from error
+
     with tempfile.TemporaryFile() as scratch:
-        for content in contents:
-            scene = Scene(lesson.files[content], {spec.key: outlines[content]} if spec else None)
-            try:
-                pixels = scene.view(lesson.view, size)
-            except sources.READ_ERRORS as error:
-                raise LesionError(f"Cannot learn from {scene.file.url}: {error}") from error
+        for pixels in map_ahead(view, contents, torch.get_num_threads(), 64):
             scratch.write(pixels.tobytes())
         scratch.flush()
         return np.memmap(scratch, np.uint8, "r", shape=(len(contents), *size, 3))

@@ -66,8 +66,13 @@ class Model:
         )
 
     def scores(self, values: Values) -> np.ndarray:
+        reduced: dict[str, np.ndarray] = {}
+
         def read(part: Fitted) -> np.ndarray:
-            return reduce(part["reducer"], np.asarray(values[self.keys[part["key"]]]))
+            if part["id"] not in reduced:
+                rows = np.asarray(values[self.keys[part["key"]]])
+                reduced[part["id"]] = reduce(part["reducer"], rows)
+            return reduced[part["id"]]
 
         members = self.parameters["members"]
         own = [

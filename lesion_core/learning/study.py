@@ -82,7 +82,7 @@ class Study:
             raise LesionError(f"The masks in {missing} are missing. Give --masks, or forget them.")
         masks = find_masks(list(map(str, urls)), self.split[self.split["role"] == "train"])
         view = ViewSpec(kind="whole", enhanced=False, imaging=self.recipe.imaging, outline=None)
-        seen = exposure(self.split) | {"validation": []}
+        seen = exposure(self.split[self.split["role"] == "train"])
         return [self._lesson(key, "edges", self.dataset, view, EDGE_BACKBONE, seen, masks)]
 
     def network_lessons(self) -> list[Lesson]:

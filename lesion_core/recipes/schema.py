@@ -21,7 +21,7 @@ Names = Annotated[list[str], Field(min_length=1)]
 class Reduce(Section):
     method: Literal["none", "pca", "tsne", "tsne-select"] = "none"
     size: Count = 256
-    whiten: float = Field(0.0, ge=0, le=1)
+    whiten: float = Field(default=0.0, ge=0, le=1)
 
 
 class Features(Section):
@@ -32,6 +32,7 @@ class Features(Section):
     pooling: Pooling = "last"
     flips: Literal[1, 2, 4] = 1
     learn: Literal["frozen", "fine-tune", "scratch"] = "frozen"
+    learning_rate: Positive | None = None  # in place of the one in [training]
     reduce: Reduce = Reduce()
 
     @field_validator("size", mode="before")
@@ -45,21 +46,21 @@ class Logistic(Section):
 
 
 class Kernel(Section):
-    gamma: Positive = 0.7
-    ridge: Positive = 1.0
+    gamma: Positive = 0.5
+    ridge: Positive = 0.5
 
 
 class Forest(Section):
-    trees: int = Field(300, ge=1, le=10_000)
+    trees: int = Field(default=300, ge=1, le=10_000)
     leaf: Count = 2
 
 
 class Network(Section):
-    hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field([256], min_length=1)
+    hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field(default=[256], min_length=1)
     epochs: Count = 30
     batch_size: Count = 128
     learning_rate: Positive = 1e-3
-    decay: float = Field(0.05, ge=0)
+    decay: float = Field(default=1.0, ge=0)
 
 
 class Svm(Section):
@@ -85,11 +86,11 @@ CLASSIFIERS = (*Classifiers.model_fields, "head", "ensemble")
 class System(Section):
     name: str = ""
     classifier: str
-    features: list[str] = Field([])
-    members: list[str] = Field([])
-    options: dict[str, Any] = Field({})
+    features: list[str] = Field(default=[])
+    members: list[str] = Field(default=[])
+    options: dict[str, Any] = Field(default={})
     reduce: Reduce | None = None
-    published: dict[str, float] = Field({})
+    published: dict[str, float] = Field(default={})
 
     @property
     def title(self) -> str:
@@ -121,7 +122,7 @@ class Step(Section):
 class Split(Section):
     test: Share = 0.2
     validation: Share = 0.1
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
 
     @model_validator(mode="after")
     def _room_to_train(self) -> Self:
@@ -132,24 +133,24 @@ class Split(Section):
 
 class Balance(Section):
     method: Literal["weights", "augment", "resample"] = "weights"
-    factors: dict[str, Annotated[int, Field(ge=1, le=1000)]] = Field({})
-    max_factor: int | None = Field(None, ge=1, le=1000)
+    factors: dict[str, Annotated[int, Field(ge=1, le=1000)]] = Field(default={})
+    max_factor: int | None = Field(default=None, ge=1, le=1000)
     max_rows: Count | None = None
 
 
 class Training(Section):
     max_epochs: Count = 20
     patience: Count = 4
-    batch_size: int = Field(32, ge=2, le=4096)
+    batch_size: int = Field(default=32, ge=2, le=4096)
     learning_rate: Positive = 1e-4
     augment: bool = False
-    folds: int = Field(1, ge=1, le=20)
-    seed: int = Field(0, ge=0, lt=2**31)
+    folds: int = Field(default=1, ge=1, le=20)
+    seed: int = Field(default=0, ge=0, lt=2**31)
 
 
 class Refer(Section):
     sensitivity: Share = 0.95
-    classes: list[str] = Field([])
+    classes: list[str] = Field(default=[])
 
 
 class Paper(Section):
@@ -168,19 +169,19 @@ class Recipe(Section):
     precision: Precision = "float32"
     segment: bool = True
     refit: bool = False
-    classes: dict[str, Names] = Field({})
+    classes: dict[str, Names] = Field(default={})
     imaging: Imaging = Imaging()
     segmentation: Segmentation = Segmentation()
     features: dict[str, Features] = Field(min_length=1)
     systems: list[System] = Field(min_length=1)
-    steps: list[Step] = Field([])
+    steps: list[Step] = Field(default=[])
     classifiers: Classifiers = Classifiers()
     split: Split = Split()
     balance: Balance = Balance()
     training: Training = Training()
     refer: Refer = Refer()
     paper: Paper = Paper()
-    swapped: dict[str, str] = Field({})
+    swapped: dict[str, str] = Field(default={})
 
     @property
     def class_of(self) -> dict[str, str]:

@@ -58,7 +58,7 @@ def summarise(study: "Study", assessed: list[dict[str, Assessed]]) -> dict[str, 
     depth = in_depth(
         test, dataset.classes, systems[chosen].rule, systems[chosen].scores[-len(test) :]
     )
-    data = grouping(study.split) | {
+    data: dict[str, Any] = grouping(study.split) | {
         "synthetic": is_synthetic(dataset.classes),
         "unlabelled": int((study.images["label"] == "").sum()),
         "split": {

@@ -9,11 +9,13 @@ import numpy as np
 
 def pack(value: Any) -> bytes:
     arrays: dict[str, Any] = {}
+    names: dict[int, str] = {}
 
     def set_aside(array: np.ndarray | np.generic) -> Any:
         if isinstance(array, np.generic):
             return array.item()
-        arrays[name := f"array{len(arrays)}"] = array
+        name = names.setdefault(id(array), f"array{len(arrays)}")  # a shared array is stored once
+        arrays[name] = array
         return {"$array": name}
 
     text = json.dumps(value, default=set_aside).encode()
@@ -23,7 +25,8 @@ def pack(value: Any) -> bytes:
 
 
 def unpack(data: bytes) -> Any:
-    with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+    with np.load(io.BytesIO(data), allow_pickle=False) as file:
+        arrays = dict(file)
         return json.loads(
             arrays["structure"].tobytes(),
             object_hook=lambda node: arrays[node["$array"]] if "$array" in node else node,

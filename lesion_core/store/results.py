@@ -107,7 +107,7 @@ class ResultSet:
             for at in todo:
                 record, place = index[rows[at]]
                 places[record].append((at, place))
-            todo, lost, targets, blocks = [], [], [], []
+            todo, lost, targets, blocks = [], [], list[int](), []
             for count, (record, pairs) in enumerate(places.items(), 1):
                 ats, at_places = zip(*pairs, strict=True)
                 if (part := self._array(record)) is None:

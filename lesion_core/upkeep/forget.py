@@ -1,6 +1,5 @@
 """Removing a source, a table or a withdrawn image, with all that was derived from it."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,7 +23,7 @@ def forget(location: Location, targets: Sequence[Location]) -> dict[str, Any]:
         setup, files = collection.setup, collection.listing.files
         keys = [match_key(name) for name in ids_of(files)]
         places, withdrawn = set(), set()
-        for target in map(os.fspath, targets):
+        for target in map(str, targets):
             url, key = absolute(target), match_key(target)
             named = setup.sources + setup.tables + setup.masks
             own = {place.url for place in named if url in place.candidates(workspace)}

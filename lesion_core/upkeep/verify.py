@@ -72,7 +72,7 @@ def _artifacts(workspace: Workspace) -> Iterator[Damage]:
 
 def _weights(workspace: Workspace) -> Iterator[Damage]:
     known = list(StoredSetup(workspace).value.weights.values())
-    learned = {}
+    learned: dict[Weights, str] = {}
     for key in (workspace / "artifacts/lessons").names():
         if data := workspace.artifact("lessons", key):
             learned |= {Weights(**step["weights"]): key for step in unpack(data)["steps"]}

@@ -27,7 +27,8 @@ COUNT = 400
 POISON = """
 import os, sys
 def die_on_poison(event, arguments):
-    if event == "open" and str(arguments[0]).endswith("poison.jpg") and "--multiprocessing-fork" in sys.orig_argv:
+    in_worker = "--multiprocessing-fork" in sys.orig_argv
+    if in_worker and event == "open" and str(arguments[0]).endswith("poison.jpg"):
         os.kill(os.getpid(), 9)
 sys.addaudithook(die_on_poison)
 """
