@@ -124,7 +124,7 @@ class Calls:
         self, cluster: Cluster, function: Callable[..., Any], threads: int | None = None
     ) -> None:
         self.cluster, self.function, self.threads = cluster, function, threads
-        self._running: dict[str, tuple[Any, Any]] = {}
+        self._running: dict[Any, tuple[Any, Any]] = {}
         self._ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._order = itertools.count()
 

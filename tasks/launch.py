@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
@@ -20,7 +21,7 @@ from distributed.system import MEMORY_LIMIT
 from lesion_core import USAGE_REPORTS_OFF
 from lesion_core.errors import LesionError, describe
 from lesion_core.machine import gpus
-from lesion_tasks.compute import Compute
+from lesion_tasks.compute import Compute, Tls
 from lesion_tasks.worker import THREADS_VARIABLE
 
 _WORKER_MEMORY = 2 << 30
@@ -50,7 +51,7 @@ def connect(compute: Compute, stack: ExitStack, most: int | None = None) -> Clie
         return stack.enter_context(Client(cluster, set_as_default=False))
     if compute.kind == "scheduler":
         try:
-            options = {"security": _security(compute), "timeout": 15, "set_as_default": False}
+            options = {"security": security_of(compute.tls), "timeout": 15, "set_as_default": False}
             return stack.enter_context(Client(compute.address, **options))
         except (OSError, ValueError, RuntimeError, TypeError) as error:
             raise LesionError(
@@ -79,7 +80,7 @@ def _slurm(stack: ExitStack, compute: Compute) -> Any:
         from dask_jobqueue import SLURMCluster
 
     # One worker to a job: Dask does not replace an expired job that held several.
-    options = {"processes": 1, "shared_temp_directory": str(Path.home())} | compute.options
+    options = {"processes": 1} | compute.options
     exports = [f"export {name}={value}" for name, value in _JOB_ENVIRONMENT.items()]
     dashboard = _LOOPBACK["dashboard_address"]
     options["job_script_prologue"] = exports + options.get("job_script_prologue", [])
@@ -87,7 +88,8 @@ def _slurm(stack: ExitStack, compute: Compute) -> Any:
     options["scheduler_options"] = own | options.get("scheduler_options", {})
     extra = ["--dashboard-address", dashboard, "--no-dashboard"]
     options["worker_extra_args"] = extra + options.get("worker_extra_args", [])
-    security = _security(compute) or Security.temporary()
+    shared = Path(options.get("shared_temp_directory", "~")).expanduser()
+    security = security_of(compute.tls or throw_away_tls(stack, shared))
     cluster = SLURMCluster(**options, security=security, silence_logs="critical")
 
     @stack.callback
@@ -120,8 +122,17 @@ def _kubernetes(stack: ExitStack, compute: Compute) -> Any:
     return stack.enter_context(KubeCluster(custom_cluster_spec=manifest, **options))
 
 
-def _security(compute: Compute) -> Security | None:
-    if not (tls := compute.tls):
+def throw_away_tls(stack: ExitStack, parent: Path | None = None) -> Tls:
+    """A certificate in a folder that only this user can read, until `stack` closes."""
+    folder = stack.enter_context(TemporaryDirectory(prefix=".lesionflow-", dir=parent))
+    made, cert, key = Security.temporary(), Path(folder, "cert.pem"), Path(folder, "key.pem")
+    cert.write_text(made.tls_ca_file)
+    key.write_text(made.tls_client_key)
+    return Tls(ca=str(cert), cert=str(cert), key=str(key))
+
+
+def security_of(tls: Tls | None) -> Security | None:
+    if not tls:
         return None
     roles = ("client", "scheduler", "worker")
     files = {f"tls_{role}_{kind}": getattr(tls, kind) for role in roles for kind in ("cert", "key")}
@@ -159,9 +170,7 @@ def _restore_environment(before: dict[str, str]) -> None:
 def _main_hidden() -> Iterator[None]:
     """Keep each new worker from running the user's script again, as `multiprocessing` would."""
     main = vars(sys.modules["__main__"])
-    hidden: dict[str, Any] = {
-        name: main.pop(name) for name in ("__file__", "__spec__") if name in main
-    }
+    hidden = {name: main.pop(name) for name in main.keys() & {"__file__", "__spec__"}}
     main["__spec__"] = None
     try:
         yield
