@@ -126,6 +126,15 @@ class Folder:
                 return
         self.write(name, source.read(name))
 
+    def move(self, name: str, to: str) -> None:
+        source, target = self.path(name), self.path(to)
+        if self.local:
+            self.fs.mv(source, target, recursive=True)
+            return
+        for path in self.fs.find(source):  # `mv` would try to copy the folders, which do not exist
+            self.fs.cp_file(path, target + path.removeprefix(source))
+        self.remove(name)
+
     def remove(self, name: str = "") -> None:
         with suppress(FileNotFoundError):
             if self.local:

@@ -86,7 +86,7 @@ class Features:
         try:
             writers[suffix](folder.url_of(aside))
             folder.remove(name)
-            fs.mv(folder.path(aside), path, recursive=True)
+            folder.move(aside, name)
         finally:
             folder.remove(aside)
 
