@@ -11,7 +11,7 @@ import typer
 
 from lesion_cli import building, starting, upkeep, using
 from lesion_core import __version__
-from lesion_core.errors import LesionError, describe
+from lesion_core.errors import describe
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS: dict[str, list[Any]] = {
@@ -67,8 +67,6 @@ def main() -> None:
         if os.environ.get("LESION_DEBUG"):
             raise
         message = describe(error)
-        if not isinstance(error, LesionError | OSError):
-            message += " (Set LESION_DEBUG=1 to see where.)"
         if "--json" in sys.argv:
             print(json.dumps({"error": message}))
         sys.exit(f"Error: {message}")

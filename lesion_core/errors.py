@@ -28,6 +28,11 @@ def describe(error: BaseException) -> str:
             f"The disk is full ({error.strerror}). Free some space and run the command again: "
             "all finished work is kept."
         )
+    if any(type(own).__module__.startswith("botocore") for own in (error, error.__cause__)):
+        return (
+            f"Object storage failed: {str(error).rstrip('.')}. Check the bucket's name, "
+            "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL."
+        )
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
-    return f"{type(error).__name__}: {error}"
+    return f"{type(error).__name__}: {error} (Set LESION_DEBUG=1 to see where.)"

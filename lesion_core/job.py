@@ -165,7 +165,9 @@ class Job:
         computed = len(self.computed - self.set_aside.keys())
         counts = {"images": len(files) + len(failed), "computed": computed}
         counts["reused"] = len(files) - computed
-        return counts | {"failed": listed, "skipped": dict(self.listing.skipped)} | self.outcome
+        seconds = {"stages": dict(self.seconds), "workers": dict(self.worker_seconds)}
+        details = {"failed": listed, "skipped": dict(self.listing.skipped), "seconds": seconds}
+        return counts | details | self.outcome
 
     def _summarise(self, finished: bool) -> list[dict[str, str]]:
         """Leave what `lesion status` shows, so that it need not work it out."""

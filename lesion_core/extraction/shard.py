@@ -9,6 +9,8 @@ from lesion_core.extraction.plan import Item
 from lesion_core.extraction.tables import read_outlines, write_results
 from lesion_core.store.workspace import Workspace
 
+ON_IMAGES = "processor time without the store"
+
 
 class Shard(NamedTuple):
     workspace: str
@@ -31,7 +33,9 @@ def run_shard(shard: Shard, threads: int = 1) -> Receipt:
     for key, records in shard.outline_parts.items():
         for content, outline in read_outlines(workspace, key, records).items():
             stored[content][key] = outline
+    clock = time.process_time()
     results = Extractor(shard.extraction, [workspace.weights.url], threads).run(shard.items, stored)
+    spent = {**results.seconds, ON_IMAGES: time.process_time() - clock}
     start = time.perf_counter()
     for key, rows in results.rows.items():
         write_results(workspace, key, rows, results.values[key])
@@ -40,4 +44,4 @@ def run_shard(shard: Shard, threads: int = 1) -> Receipt:
         write_results(workspace, FAILURES, rows, [failure._asdict() for failure in lasting])
     set_aside = {failure.content: failure.reason for failure in results.set_aside}
     computed = [item.file.content for item in shard.items if item.file.content not in set_aside]
-    return Receipt(computed, set_aside, {**results.seconds, "store": time.perf_counter() - start})
+    return Receipt(computed, set_aside, spent | {"store": time.perf_counter() - start})

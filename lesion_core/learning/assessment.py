@@ -116,6 +116,8 @@ def _by_slice(
     found = {}
     for value in sorted(values[values != ""].value_counts().index[:30]):
         own = (values == value).to_numpy()
+        if rows["group"][own].nunique() < FEWEST_LESIONS:
+            continue
         draws = Resampled(rows["group"][own])
         recalls = draws.recalls(truth[own], decisions[own], truth.max() + 1)
         found[value] = {

@@ -45,12 +45,19 @@ def fit_rule(dataset: Dataset, recipe: Recipe, scores: np.ndarray) -> Fitted:
     trust = _lowest(lambda weight: loss(scaled + weight * shift), 0, 1)
     rule["details"] = {name: trust * table for name, table in rule["details"].items()}
 
-    def surprise(values: np.ndarray) -> float:
-        logs = log_softmax(np.exp(values[0]) * scaled + values[1] * prior)
-        return -logs[known, truth[known]].sum() + 2 * (values[0] ** 2 + (values[1] - 1) ** 2)
+    def calibrated(given: np.ndarray) -> tuple[float, np.ndarray]:
+        def surprise(values: np.ndarray) -> float:
+            logs = log_softmax(np.exp(values[0]) * given + values[1] * prior)
+            return -logs[known, truth[known]].sum() + _PULL * (
+                values[0] ** 2 + (values[1] - 1) ** 2
+            )
 
-    sharpness, power = minimize(surprise, [0.0, 1.0], method="L-BFGS-B").x
-    rule |= {"sharpness": np.exp(sharpness), "prior": power * prior}
+        sharpness, power = minimize(surprise, [0.0, 1.0], method="L-BFGS-B").x
+        return np.exp(sharpness), power * prior
+
+    # Once for the image alone and once with details, like the thresholds below.
+    sharpness, priors = zip(calibrated(scaled), calibrated(scaled + trust * shift), strict=True)
+    rule |= {"sharpness": np.array(sharpness), "prior": np.stack(priors)}
 
     malignant = _malignant(dataset.classes, recipe)
     if (ill := np.isin(truth, malignant)).any() and len(malignant) < len(dataset.classes):

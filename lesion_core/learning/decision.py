@@ -48,7 +48,7 @@ def answer(
         shift = evidence(rule, codes)
         scores, informed = scores + shift, shift.any(1).astype(int)
     scores = log_softmax(scores)
-    probabilities = softmax(rule["sharpness"] * scores + rule["prior"])
+    probabilities = softmax(rule["sharpness"][informed, None] * scores + rule["prior"][informed])
     refer = None
     if rule.get("thresholds"):
         risk = probabilities[:, rule["malignant"]].sum(1)

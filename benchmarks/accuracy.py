@@ -1,0 +1,117 @@
+"""Accuracy on HAM10000. Choices are made by cross-validation, without a fifth of the lesions.
+
+python benchmarks/accuracy.py fifth METADATA.csv > fifth.csv   the split, for --metadata
+python benchmarks/accuracy.py ingredients WORKSPACE            of the default recipe
+python benchmarks/accuracy.py compare WORKSPACE...             each set of features, by itself
+python benchmarks/accuracy.py unknown WORKSPACE                leave each class out in turn
+"""
+
+import hashlib
+import sys
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import StratifiedGroupKFold
+
+from lesion_core.learning import balance
+from lesion_core.learning.classifiers import fit_classifier
+from lesion_core.learning.inference import classify, reduce, softmax
+from lesion_core.learning.metrics import Resampled, measure
+from lesion_core.learning.novelty import fit_novelty, unfamiliarity
+from lesion_core.learning.reducers import fit_reducer
+from lesion_core.recipes.schema import Classifiers, Reduce, System
+from lesion_core.use.export import Features
+
+PCA = Reduce(method="pca", size=512, whiten=0.4)
+
+
+def fifth(metadata: str) -> None:
+    print("image,split")
+    rows = pd.read_csv(metadata, index_col="image").dropna(subset="lesion_id")
+    twice = rows["lesion_id"]["ISIC_0025226"]  # ISIC_0030074, of another lesion id, is its picture
+    for row in rows.itertuples():
+        held_out = int(hashlib.sha256(row.lesion_id.encode()).hexdigest(), 16) % 5 == 0
+        print(f"{row.Index},{'test' if held_out and row.lesion_id != twice else 'train'}")
+
+
+class Folds:
+    """Five folds by lesion, in each of which everything is fitted anew."""
+
+    def __init__(self, rows: pd.DataFrame) -> None:
+        self.classes, self.truth = np.unique(rows["label"], return_inverse=True)
+        self.rows = rows.assign(target=self.truth, content=rows["image"])
+        splitter = StratifiedGroupKFold(5, shuffle=True, random_state=0)
+        self.folds = list(splitter.split(rows, self.truth, rows["group"]))
+        self.draws = Resampled(rows["group"])
+
+    def reduced(self, values: np.ndarray) -> list[np.ndarray]:
+        return [reduce(fit_reducer(values[fit], PCA), values) for fit, _ in self.folds]
+
+    def scores(self, sets: list[list[np.ndarray]], classifier: str = "logistic") -> np.ndarray:
+        out = np.zeros((len(self.truth), len(self.classes)))
+        for (fit, held), *parts in zip(self.folds, *sets, strict=True):
+            values = np.hstack(parts) / np.float32(len(parts) ** 0.5)
+            train = values[fit], self.truth[fit], balance.weights(self.rows.iloc[fit])
+            system = System(classifier=classifier)
+            fitted = fit_classifier(system, Classifiers(), train, train[:2], len(self.classes))
+            out[held] = classify(fitted, values[held])
+        return out
+
+    def show(self, name: str, scores: np.ndarray, lift: float = 0) -> dict[str, Any]:
+        scores = scores - lift * np.log(np.bincount(self.truth))
+        found = measure(
+            self.truth, scores.argmax(1), softmax(scores), list(self.classes), self.draws
+        )
+        text = "{value:.3f} ({low:.3f}\N{EN DASH}{high:.3f})".format(**found["balanced_accuracy"])
+        print(f"| {name} | {text} | {found['auc']['value']:.4f} |", flush=True)
+        return found
+
+
+def ingredients(workspace: str) -> None:
+    features = Features(workspace)
+    used = features.rows["split"].isin(["train", "validation"]).to_numpy()
+    folds, whole = Folds(features.rows[used]), features.numpy("convnext-tiny")[used]
+    folds.show(
+        "ConvNeXt-T's last layer, logistic regression",
+        folds.scores([folds.reduced(whole[:, -768:])]),
+    )
+    sets = [folds.reduced(whole)]
+    folds.show("+ every block's mean and spread", folds.scores(sets))
+    sets.append(folds.reduced(features.numpy("dinov2-small")[used]))
+    folds.show("+ DINOv2-S on the lesion", logistic := folds.scores(sets))
+    folds.show("+ the lift for rare classes", logistic, 0.4)
+    folds.show("+ kernel ridge, averaged", (logistic + folds.scores(sets, "kernel")) / 2, 0.4)
+
+
+def compare(*workspaces: str) -> None:
+    for workspace in workspaces:
+        features = Features(workspace)
+        folds = Folds(features.rows)
+        for name in features.names:
+            folds.show(
+                f"{workspace} {name}", folds.scores([folds.reduced(features.numpy(name))]), 0.4
+            )
+
+
+def unknown(workspace: str) -> None:
+    features = Features(workspace)
+    rows, values = features.rows, features.numpy(features.names[0])
+    for name in sorted(set(rows["label"])):
+        other, test = (rows["label"] != name).to_numpy(), (rows["split"] == "test").to_numpy()
+        fit, validation = (
+            np.flatnonzero(other & (rows["split"] == role))[:4000]
+            for role in ("train", "validation")
+        )
+        novelty = fit_novelty(values[fit], rows["label"].factorize()[0][fit], values[validation])
+        scores = unfamiliarity(novelty, values[test])
+        flagged = [(scores[own] >= 0.5).mean() for own in (~other[test], other[test])]
+        print(
+            f"| {name} | {roc_auc_score(~other[test], scores):.2f} | {flagged[0]:.1%} | {flagged[1]:.1%} |"
+        )
+
+
+if __name__ == "__main__":
+    parts: dict[str, Any] = {own.__name__: own for own in (fifth, ingredients, compare, unknown)}
+    parts[sys.argv[1]](*sys.argv[2:])

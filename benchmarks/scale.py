@@ -1,0 +1,134 @@
+"""Large collections, for timing only: the figures that these runs print mean nothing.
+
+python benchmarks/scale.py files IMAGES [RECIPE]   25,331 files: IMAGES and altered copies
+python benchmarks/scale.py rows COUNT...           made-up features of the default recipe's widths
+python benchmarks/scale.py sizes IMAGE...          the imaging stages on each file
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import cv2
+import numpy as np
+import simplejpeg
+from harness import lesion, linked, pictures
+
+from lesion_core.catalog.listing import list_files
+from lesion_core.catalog.vocabulary import ISIC_CLASSES
+from lesion_core.encoders.spec import FACTS
+from lesion_core.extraction.compute import Scene
+from lesion_core.extraction.tables import write_results
+from lesion_core.job import Job, Request
+from lesion_core.machine import cores, map_ahead
+from lesion_core.store.workspace import Workspace
+
+MISSION = 25_331
+SHARES = np.array([0.18, 0.51, 0.13, 0.035, 0.1, 0.01, 0.01, 0.025])
+WIDTHS = {"convnext-tiny": 14_016, "dinov2-small": 14_208}
+
+
+def write_labels(path: Path, names: list[str]) -> np.ndarray:
+    """Random classes in ISIC 2019's proportions, two images to a lesion."""
+    targets = np.repeat(np.random.default_rng(0).choice(8, len(names) // 2 + 1, p=SHARES), 2)
+    rows = (f"{name},{ISIC_CLASSES[targets[at]]},L{at // 2}" for at, name in enumerate(names))
+    path.write_text("\n".join(["image,label,lesion_id", *rows]))
+    return targets
+
+
+def report(name: str, *arguments: object) -> None:
+    run = lesion(*arguments)
+    stages = {
+        stage: round(s) for stage, s in run.result.get("seconds", {}).get("stages", {}).items()
+    }
+    print(f"{name}: {run.seconds:.1f} s, {run.total:.1f} GB in all processes {stages}", flush=True)
+
+
+def files(top: Path, folder: str, recipe: str = "default") -> None:
+    originals = pictures(Path(folder))
+    images = linked(originals, top / "images")
+
+    def alter(at: int) -> None:
+        image = cv2.imread(str(originals[at % len(originals)]), cv2.IMREAD_COLOR_RGB)
+        image = cv2.flip(image, at // len(originals) % 3 - 1)
+        image = cv2.resize(image, (1024, 1024)) if at < MISSION // 2 else image
+        (images / f"copy{at}.jpg").write_bytes(
+            simplejpeg.encode_jpeg(image, 95, colorsubsampling="420")
+        )
+
+    list(map_ahead(alter, range(MISSION - len(originals)), cores(), 8))
+    write_labels(top / "labels.csv", [file.stem for file in pictures(images)])
+    report(
+        f"{MISSION:,} files",
+        "run",
+        images,
+        "--labels",
+        top / "labels.csv",
+        "-w",
+        top / "w",
+        "--recipe",
+        recipe,
+    )
+    report("nothing new", "run", "-w", top / "w")
+    print({page.name: page.stat().st_size for page in top.glob("w/reports/*/*.html")})
+
+
+def rows(top: Path, *counts: str) -> None:
+    random = np.random.default_rng(0)
+    for count in map(int, counts):
+        (images := top / f"images{count}").mkdir()
+        names = [f"row{at}" for at in range(count)]
+        for name in names:
+            (images / f"{name}.jpg").write_text(name)
+        targets = write_labels(labels := top / "labels.csv", names)
+        workspace = Workspace(top / f"w{count}", create=True)
+        job = Job(workspace, Request("extract", [images]))
+        job.begin()
+        circle = 0.5 + 0.3 * np.column_stack([f(np.linspace(0, 6.2, 64)) for f in (np.sin, np.cos)])
+        pool = random.standard_normal((4096, max(WIDTHS.values())), np.float32)
+        for start in range(0, count, 64):
+            part = job.files[start : start + 64]
+            keys = [(file.content, 0) for file in part]
+            facts = [{"height": 450, "width": 600, "fingerprint": random.bytes(64)} for _ in part]
+            write_results(workspace, FACTS, keys, facts)
+            write_results(
+                workspace, job.specs.extraction().outlines[0].key, keys, [(circle, "")] * len(part)
+            )
+            classes = targets[[int(file.path[3:-4]) for file in part]]
+            for name, key in job.specs.columns().items():
+                picks = random.integers(8, len(pool), (2, len(part)))
+                values = pool[picks[0]] + pool[picks[1]] + 0.1 * pool[classes]
+                write_results(workspace, key, keys, list(values[:, : WIDTHS[name]]))
+        report(f"{count:,} rows, plan", "extract", "-w", workspace.url)
+        report(
+            f"{count:,} rows, group, split and train",
+            "run",
+            "--labels",
+            labels,
+            "-w",
+            workspace.url,
+        )
+        workspace.remove()
+
+
+def sizes(top: Path, *paths: str) -> None:
+    cv2.setNumThreads(1)
+    job = Job(Workspace(top / "w", create=True), Request("extract", paths))
+    (outline,) = job.specs.extraction().outlines
+    for file in list_files(paths).files:
+        times = []
+        for _ in range(5):
+            start, scene = time.perf_counter(), Scene(file)
+            facts = scene.facts()
+            scene.enhanced(job.recipe.imaging)
+            scene.outline(outline)
+            times.append(time.perf_counter() - start)
+        print(
+            f"{facts['width']}x{facts['height']}, {len(scene.data) >> 10} KB: {1000 * min(times):.1f} ms"
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        {"files": files, "rows": rows, "sizes": sizes}[sys.argv[1]](Path(scratch), *sys.argv[2:])
