@@ -104,7 +104,7 @@ def unknown(workspace: str) -> None:
             np.flatnonzero(other & (rows["split"] == role))[:4000]
             for role in ("train", "validation")
         )
-        novelty = fit_novelty(values[fit], rows["label"].factorize()[0][fit], values[validation])
+        novelty = fit_novelty(values[fit], values[validation])
         scores = unfamiliarity(novelty, values[test])
         flagged = [(scores[own] >= 0.5).mean() for own in (~other[test], other[test])]
         print(

@@ -69,7 +69,10 @@ def save(study: Study, experiment: Experiment, assessed: dict[str, Assessed], na
     shared: dict[str, Fitted] = {}
     for step in (step for member in fitted for step in member["steps"]):
         step["inputs"] = [shared.setdefault(part["id"], part) for part in step["inputs"]]
-    inputs = [part["key"] for part in shared.values()]
+    # The first set also tells unfamiliar images, which a network's inner blocks do best.
+    inner = [name for name, own in study.recipe.features.items() if own.pooling == "blocks"]
+    inputs = [experiment.keys[name][0] for name in inner[:1]]
+    inputs += [part["key"] for part in shared.values()]
     specs = {spec.key: spec for own in study.specs.features().values() for spec in own}
     extraction = Extraction.of([specs[key] for key in inputs], study.specs.outline())
     publish((encoder.weights for encoder in extraction.encoders), workspace.weights)
@@ -113,7 +116,7 @@ def _novelty(study: Study, key: str) -> Fitted:
     dataset, results = study.dataset, ResultSet(study.workspace.results(key))
     train, validation = (dataset.part(role)[:_NOVELTY_ROWS] for role in ("train", "validation"))
     values = results.values(stored_rows(train) + stored_rows(validation))
-    return fit_novelty(values[: len(train)], dataset.targets(train), values[len(train) :])
+    return fit_novelty(values[: len(train)], values[len(train) :])
 
 
 def _seen(study: Study, split: pd.DataFrame) -> dict[str, Fitted]:

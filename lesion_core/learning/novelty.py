@@ -1,44 +1,31 @@
-"""How unlike the training images an image is: its distance from the nearest class."""
+"""How unlike the training images an image is: how much of it their main axes leave unexplained."""
 
 import numpy as np
 
-from lesion_core.learning.inference import Fitted, squared_distances
+from lesion_core.learning.inference import Fitted, reduce
 
-_AXES = 64
-_SPREADS = 6  # beyond the typical validation image, in robust standard deviations
+_AXES = 128
+_LIMIT = 1.8  # from the median validation image, in steps from there to the 95th percentile
 
 
-def fit_novelty(values: np.ndarray, targets: np.ndarray, validation: np.ndarray) -> Fitted:
-    """A Gaussian to each class: full within the main axes, round outside them."""
+def fit_novelty(train: np.ndarray, validation: np.ndarray) -> Fitted:
     from lesion_core.learning.reducers import principal_axes, standardiser
 
-    novelty = standardiser(values)
-    standard = (values - novelty["mean"]) / novelty["scale"]
-    axes, _ = principal_axes(standard, max(1, min(_AXES, len(values) // 8)), seed=0)
-    inside = standard @ axes
-    present, targets = np.unique(targets, return_inverse=True)
-    means = np.stack([inside[targets == at].mean(0) for at in range(len(present))])
-    within = inside - means[targets]
-    variances, turn = np.linalg.eigh(within.T @ within / len(within))
-    whiten = turn / np.sqrt(variances + 1e-3 * variances.mean() + 1e-9)
-    outside = max(float(((standard**2).sum(1) - (inside**2).sum(1)).mean()), 1e-3)
-    novelty |= {"axes": axes, "whiten": whiten, "means": means @ whiten, "outside": outside}
-    distances = distance(novelty, validation)
-    middle = np.median(distances)
-    spread = max(1.4826 * float(np.median(np.abs(distances - middle))), 0.2)
-    return novelty | {"limit": middle + _SPREADS * spread, "spread": spread}
-
-
-def distance(novelty: Fitted, values: np.ndarray) -> np.ndarray:
-    """In logarithms, about 0 for a typical image."""
-    standard = (values - novelty["mean"]) / novelty["scale"]
-    inside = standard @ novelty["axes"]
-    nearest = squared_distances(inside @ novelty["whiten"], novelty["means"]).min(1)
-    outside = np.maximum((standard**2).sum(1) - (inside**2).sum(1), 0) / novelty["outside"]
-    return np.log((nearest / inside.shape[1] + outside) / 2 + 1e-9)
+    novelty = standardiser(train)
+    axes, _ = principal_axes(reduce(novelty, train), max(1, min(_AXES, len(train) // 8)), seed=0)
+    novelty["axes"] = axes
+    middle, high = np.percentile(_residual(novelty, validation), [50, 95])
+    step = max(high - middle, 0.3)  # a few validation images can agree by chance
+    return novelty | {"limit": middle + _LIMIT * step, "step": step}
 
 
 def unfamiliarity(novelty: Fitted, values: np.ndarray) -> np.ndarray:
     """From 0 to 1. An image is flagged from 0.5."""
-    beyond = (distance(novelty, values) - novelty["limit"]) / novelty["spread"]
-    return (1 + np.tanh(beyond / 2, dtype=np.float64)) / 2
+    beyond = (_residual(novelty, values) - novelty["limit"]) / novelty["step"]
+    return (1 + np.tanh(beyond, dtype=np.float64)) / 2
+
+
+def _residual(novelty: Fitted, values: np.ndarray) -> np.ndarray:
+    standard = reduce(novelty, values)
+    outside = (standard**2).sum(1) - ((standard @ novelty["axes"]) ** 2).sum(1)
+    return np.log(np.maximum(outside, 1e-9))

@@ -19,6 +19,7 @@ from lesion_core.store.history import History
 from lesion_core.store.workspace import MARKER, Workspace
 
 Progress = Callable[[int, int], None]
+_DOUBT = 0.8
 _WORTH_LOOKING_UP = 8  # fewer images are computed sooner than a large store is indexed
 
 
@@ -62,8 +63,9 @@ class Predictions:
     def columns(self) -> dict[str, Any]:
         """`pandas.DataFrame(predictions.columns())` is the table that `lesion predict` writes."""
         given, classes = self.answer, self.model.classes
-        # About a flagged image the model knows nothing, so it shows no confidence.
-        flat = np.where(self.unfamiliar[:, None], 1 / len(classes), given.probabilities)
+        # Calibration does not hold for a flagged image, so little of its confidence is shown.
+        doubt = _DOUBT * self.unfamiliar[:, None]
+        flat = (1 - doubt) * given.probabilities + doubt / len(classes)
         columns = {"image": self.ids, "prediction": [classes[at] for at in given.decisions]}
         flags: dict[str, Any] = (
             {} if given.refer is None else {"refer": given.refer | self.unfamiliar}
@@ -158,7 +160,7 @@ def predict_files(
         [files[at] for at in places],
         [ids[at] for at in places],
         np.concatenate(scores),
-        np.concatenate(unknown),
+        np.maximum(np.concatenate(unknown), [not any(bits) for bits in prints]),  # a blank frame
         model.has_seen(ties, prints),
         prints,
         codes,

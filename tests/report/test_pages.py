@@ -76,4 +76,4 @@ def test_pictures_unlike_the_training_data_are_flagged_and_not_confident(trained
     (odd / "usual.jpg").write_bytes(jpeg(500))
     table = pd.DataFrame(predict(odd, trained.workspace).columns())
     assert table["unfamiliar"].tolist() == [True, True, False]
-    assert table.iloc[:2, 2:5].to_numpy().max() == pytest.approx(1 / 3)
+    assert table.iloc[:2, 2:5].to_numpy().max() < 0.5
