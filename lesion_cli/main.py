@@ -1,5 +1,7 @@
 """The `lesion` command. Heavy imports wait inside the commands that need them."""
 
+import atexit
+import gc
 import json
 import logging
 import os
@@ -12,6 +14,7 @@ import typer
 from lesion_cli import building, starting, upkeep, using
 from lesion_core import __version__
 from lesion_core.errors import describe
+from lesion_core.machine import collect_less_often
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS: dict[str, list[Any]] = {
@@ -51,6 +54,8 @@ class _Stderr(logging.Handler):
 
 
 def main() -> None:
+    collect_less_often()
+    atexit.register(gc.freeze)  # nor need it visit them all once more on the way out
     # Prefect would print each stage's states, and a traceback for every error.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")

@@ -1,5 +1,6 @@
 """What this machine has: a cache folder, cores and GPUs."""
 
+import gc
 import os
 import shutil
 import subprocess
@@ -33,6 +34,11 @@ def cores() -> int:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         count = min(count or 1, -(-quota // period))
     return count or 1
+
+
+def collect_less_often() -> None:
+    """Imports make millions of lasting objects, which Python's collector would keep visiting."""
+    gc.set_threshold(200_000, 20, 100)
 
 
 def exit_with_parent() -> None:

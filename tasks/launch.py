@@ -33,6 +33,9 @@ _LOCAL_SETTINGS = {
     "distributed.admin.tick.limit": "1d",
     "distributed.admin.system-monitor.interval": "10s",
     "distributed.admin.system-monitor.gil.enabled": False,
+    # Dask's own setting hands every image-sized array back to the system, to be faulted in again.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 128 << 20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
     "distributed.scheduler.active-memory-manager.start": False,
     "distributed.scheduler.allowed-failures": 0,  # the driver looks for the cause instead
     "distributed.scheduler.http.routes": [],

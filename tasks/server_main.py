@@ -12,13 +12,14 @@ from contextlib import closing
 from importlib import metadata
 from pathlib import Path
 
-from lesion_core.machine import cache_folder
+from lesion_core.machine import cache_folder, collect_less_often
 
 _STOP_SECONDS = 10
 
 
 def main(mode: str, descriptor: str) -> None:
     home, private = Path(os.environ["PREFECT_HOME"]), mode == "private"
+    collect_less_often()
     stopping = threading.Event()
     threading.Thread(target=_watch, args=(home, private, stopping), daemon=True).start()
     # Migrating an empty database takes seconds, so it is done once and copied.
