@@ -107,9 +107,8 @@ def unknown(workspace: str) -> None:
         novelty = fit_novelty(values[fit], values[validation])
         scores = unfamiliarity(novelty, values[test])
         flagged = [(scores[own] >= 0.5).mean() for own in (~other[test], other[test])]
-        print(
-            f"| {name} | {roc_auc_score(~other[test], scores):.2f} | {flagged[0]:.1%} | {flagged[1]:.1%} |"
-        )
+        area = roc_auc_score(~other[test], scores)
+        print(f"| {name} | {area:.2f} | {flagged[0]:.1%} | {flagged[1]:.1%} |")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from lesion_core import __version__
 from lesion_core.catalog.collection import Collection
 from lesion_core.catalog.listing import Failure, File
+from lesion_core.catalog.sources import exists, scan
 from lesion_core.encoders.names import SMALL_CNN
 from lesion_core.encoders.spec import Weights
 from lesion_core.encoders.weights import resolve
@@ -53,7 +54,7 @@ class Job:
         setup.recipe = request.changes.apply(setup.recipe)
         self.recipe = parse_recipe(setup.recipe)
         if request.goal == "train":
-            self.collection.drop_deleted()
+            self.collection.update_known()
         else:
             self.collection.update(request.images)
         self.collection.add_masks(request.masks)
@@ -145,6 +146,14 @@ class Job:
             return False
         self.outcome = study.conclude()
         return True
+
+    def require_sources(self, work: Pass) -> None:
+        """`train` does without a source that is away, unless it has to read it after all."""
+        for url in {item.file.source for item in work.items}:
+            if self.request.goal == "train" and not (exists(url) and any(scan(url))):
+                raise LesionError(
+                    f"The source {url} is missing or empty, and this recipe needs it."
+                )
 
     def record(self, receipt: Receipt) -> None:
         self.computed.update(receipt.computed)

@@ -9,7 +9,11 @@ from lesion_core.store.workspace import Workspace
 from lesion_tasks.cluster import Calls, Cluster, Died
 
 CRASH = "it kills the worker that reads it"
-_TRIALS = 2
+_TRIALS, _MOST_GUILTY = 2, 3
+_ALL_DIE = (
+    "Workers die on every image, perhaps for lack of memory. Try fewer --workers, and "
+    "`lesion doctor`. All finished work is kept."
+)
 
 
 def fan_out(
@@ -19,16 +23,13 @@ def fan_out(
     That image is blamed only if it also kills workers when it is all that the cluster runs."""
     calls, suspects = Calls(cluster, work), []
     deaths, limit = 0, 40 * cluster.size()  # in a row: enough to halve a shard down to one image
+    any_survived = False
     for shard in shards:
         calls.submit(shard, shard)
     for shard, result in calls:
         deaths = deaths + 1 if isinstance(result, Died) else 0
-        if deaths > limit:
-            raise LesionError(
-                "Workers die on every image, perhaps for lack of memory. Try fewer --workers, "
-                "and `lesion doctor`. All finished work is kept."
-            )
         if not deaths:
+            any_survived = True
             yield result
         elif len(shard.items) == 1:
             suspects.append(shard)
@@ -36,16 +37,25 @@ def fan_out(
             middle = len(shard.items) // 2
             for items in (shard.items[:middle], shard.items[middle:]):
                 calls.submit(half := shard._replace(items=items), half)
+        if deaths > limit:
+            raise LesionError(_ALL_DIE)
+    guilty: list[Shard] = []
     for shard in suspects:
-        yield _trial(calls, shard)
+        if receipt := _trial(calls, shard):
+            any_survived = True
+            yield receipt
+        elif len(guilty := [*guilty, shard]) > _MOST_GUILTY and not any_survived:
+            raise LesionError(_ALL_DIE)
+    for shard in guilty:
+        content = shard.items[0].file.content
+        record_crash(Workspace(shard.workspace), content, CRASH)
+        yield Receipt([], {content: CRASH}, {})
 
 
-def _trial(calls: Calls, shard: Shard) -> Receipt:
+def _trial(calls: Calls, shard: Shard) -> Receipt | None:
     for _ in range(_TRIALS):
         calls.submit(None, shard)
         ((_, result),) = calls
         if not isinstance(result, Died):
             return result
-    content = shard.items[0].file.content
-    record_crash(Workspace(shard.workspace), content, CRASH)
-    return Receipt([], {content: CRASH}, {})
+    return None

@@ -80,6 +80,7 @@ def _map(
 def extract(job: Job, cluster: Cluster, plan: Callable[[], Pass], title: str) -> None:
     if not (work := plan()).items:
         return
+    job.require_sources(work)
     if (seconds := estimate.extraction_seconds(work, *cluster.power())) > _WORTH_AN_ESTIMATE:
         log.info("%s images to compute: roughly %s.", len(work.items), estimate.in_words(seconds))
     if not cluster.local:

@@ -22,6 +22,22 @@ _SCHEMA = pa.schema([(name, pa.string()) for name in File._fields])
 _MOVED_SHARE = 0.9  # of a missing source's images, found in newly named ones
 
 
+class FileList:
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        self._document = workspace.state(name, "parquet")
+
+    def read(self) -> list[File]:
+        return [
+            File(*row)
+            for data in self._document.versions()[-1:]
+            for row in zip(*from_parquet(data).to_pydict().values(), strict=True)
+        ]
+
+    def replace(self, files: Sequence[File]) -> None:
+        columns = list(zip(*files, strict=True)) or [()] * len(_SCHEMA)
+        self._document.replace(to_parquet(pa.table(list(map(list, columns)), schema=_SCHEMA)))
+
+
 class Collection:
     """Nothing is remembered until `save`, so a command that fails leaves no bad setting behind."""
 
@@ -29,12 +45,8 @@ class Collection:
         self.workspace = workspace
         self.stored = StoredSetup(workspace)
         self.setup = self.stored.value
-        self._document = workspace.state("files", "parquet")
-        self._saved = [
-            File(*row)
-            for data in self._document.versions()[-1:]
-            for row in zip(*from_parquet(data).to_pydict().values(), strict=True)
-        ]
+        self._files, self.departed = FileList(workspace, "files"), FileList(workspace, "departed")
+        self._saved = self._files.read()
         self.everything = Listing(list(self._saved))
 
     @property
@@ -82,18 +94,29 @@ class Collection:
             raise LesionError(f"There are no images in {', '.join(places)}.")
         self.setup.sources = [Place.of(url, self.workspace) for url in places]
 
-    def drop_deleted(self) -> None:
-        """For work on stored features, which needs no source: one that is away keeps its rows."""
-        present = {}
-        for place in self.setup.sources:
-            url = self.find(place)
-            entries, skipped = sources.scan(url) if url else ([], None)
-            if entries or skipped or _is_deleted_image(place.url):
-                present[place.url] = {entry.path for entry in entries}
-        self.everything.files = [
-            file
-            for file in self.everything.files
-            if file.source not in present or file.path in present[file.source]
+    def update_known(self) -> None:
+        """For work on stored features: follow renames and deletions, but take in nothing new.
+        No source is needed, so one that is away keeps its rows."""
+        here = {
+            place.url: url
+            for place in self.setup.sources
+            if (url := self.find(place)) and any(sources.scan(url))
+        }
+        earlier = [
+            file._replace(source=here[file.source]) for file in self._saved if file.source in here
+        ]
+        known = {file.content for file in self._saved}
+        files = [
+            file for file in list_files(list(here.values()), earlier).files if file.content in known
+        ]
+        away = {place.url for place in self.setup.sources} - here.keys()
+        away -= set(filter(_is_deleted_image, away))
+        self.everything = Listing(
+            sorted(files + [file for file in self._saved if file.source in away])
+        )
+        self.setup.sources = [
+            Place.of(here[place.url], self.workspace) if place.url in here else place
+            for place in self.setup.sources
         ]
 
     def add_masks(self, named: Sequence[Location]) -> None:
@@ -124,12 +147,16 @@ class Collection:
     def find(self, place: Place) -> str | None:
         return next(filter(sources.exists, place.candidates(self.workspace)), None)
 
-    def save(self) -> None:
+    def save(self, *, keep_departed: bool = True) -> None:
+        """The names of deleted images are kept, so that `forget` can still be asked for them."""
         self.stored.save()
-        if (files := self.listing.files) != self._saved:
-            self._saved = list(files)
-            columns = list(zip(*self._saved, strict=True)) or [()] * len(_SCHEMA)
-            self._document.replace(to_parquet(pa.table(list(map(list, columns)), schema=_SCHEMA)))
+        if (files := self.listing.files) == self._saved:
+            return
+        present = {file.content for file in files}
+        if keep_departed and (gone := [f for f in self._saved if f.content not in present]):
+            self.departed.replace(sorted({*self.departed.read(), *gone}))
+        self._saved = list(files)
+        self._files.replace(self._saved)
 
 
 def _is_deleted_image(url: str) -> bool:

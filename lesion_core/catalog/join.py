@@ -3,7 +3,6 @@
 import logging
 import posixpath
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,16 +10,17 @@ from typing import Any
 import pandas as pd
 
 from lesion_core.catalog.collection import table_bytes
+from lesion_core.catalog.folders import folder_labels, folder_split
 from lesion_core.catalog.listing import File, existing, ids_of
+from lesion_core.catalog.matching import Matcher
 from lesion_core.catalog.tables import Table, read_table
-from lesion_core.catalog.vocabulary import class_name, diagnosis, match_key, split_name
 from lesion_core.errors import LesionError
 from lesion_core.store.folder import Folder, Location
 
 log = logging.getLogger(__name__)
 DETAILS = ("label", "split", "sex", "site", "source")
 _MUST_AGREE = ("label", "split")
-_BATCH_FOLDER = re.compile(r"^(?!(class[ _-]?)?\d{1,2}$).*\d|^(images?|img|data|jpe?g|png)$", re.I)
+_SHORT_ID = 3
 
 
 @dataclass
@@ -60,20 +60,22 @@ def join(files: Sequence[File], tables: dict[str, Table]) -> Catalog:
     ages: list[float] = [float("nan")] * len(files)
     links: list[set[str]] = [set() for _ in files]
     origins: dict[tuple[str, int], str] = {}
-    finder, notes = _Finder(files), []
+    matcher, notes = Matcher(files), []
     needs_ids: dict[int, str] = {}
     has_ids: set[int] = set()
+    tabled: set[str] = set()
     for url, table in tables.items():
-        name, matched = posixpath.basename(url), False
-        for row in _records(table.rows):
-            ats = finder.find(row["image"], row["key"])
-            matched |= bool(ats)
-            ties = {f"{kind}:{row[kind].casefold()}" for kind in ("lesion", "patient") if row[kind]}
+        name = posixpath.basename(url)
+        matches = matcher.match(table.rows["image"].tolist(), table.rows["key"].tolist())
+        rows = _records(table.rows[[bool(ats) for ats in matches]]) if matches else []
+        for row, ats in zip(rows, filter(None, matches), strict=True):
             for at in ats:
-                links[at] |= ties
+                links[at] |= _links(row)
+            if "label" in table.has:
+                tabled.update(files[at].source for at in ats)
             if table.has & {"lesion", "patient"}:
                 has_ids.update(ats)
-            if len(ats) > 1 and not finder.one_picture(ats):
+            if len(ats) > 1 and not matcher.is_one_picture(ats):
                 notes.append(
                     f"{name} row {row['row']}: {row['image']} could be {ids[ats[0]]} or "
                     f"{ids[ats[-1]]}, so it labels neither. Write the path in the table."
@@ -94,16 +96,18 @@ def join(files: Sequence[File], tables: dict[str, Table]) -> Catalog:
                             f"{name} row {row['row']}: {row['image']} is {value} here and "
                             f"{earlier} in {origins[column, at]}. Remove one of them."
                         )
-        if not matched and len(table.rows) and files:
+        if not rows and len(table.rows) and files:
             notes.append(
                 f"No row of {name} matches an image: it has ids such as "
                 f"{table.rows['image'].iloc[0]!r}, and the images have ids such as {ids[0]!r}."
             )
-    if not any("label" in table.has for table in tables.values()):
-        columns["label"] = _folder_labels(files)
-        if any(columns["label"]):
-            pairs = zip(columns["split"], files, strict=True)
-            columns["split"] = [given or _folder_split(file) for given, file in pairs]
+    free = [at for at, file in enumerate(files) if file.source not in tabled]
+    classes = {label for table in tables.values() for label in table.rows["label"].unique()} - {""}
+    for at, label in zip(free, folder_labels([files[at] for at in free], classes), strict=True):
+        columns["label"][at] = label
+        columns["split"][at] = columns["split"][at] or (label and folder_split(files[at]))
+    if not any(columns["split"]) and {"train", "test"} <= set(map(folder_split, files)):
+        notes.append("The train and test folders are not used as a split: give a `split` column.")
     spellings = {label.casefold(): label for label in sorted(set(columns["label"]), reverse=True)}
     columns["label"] = [spellings[label.casefold()] for label in columns["label"]]
     images = pd.DataFrame(
@@ -122,66 +126,11 @@ def _records(rows: pd.DataFrame) -> list[dict[str, Any]]:
     return [dict(zip(names, row, strict=True)) for row in values]
 
 
-class _Finder:
-    """The files that a table's id can mean."""
-
-    def __init__(self, files: Sequence[File]) -> None:
-        self.files = files
-        self.by_ending: dict[str, list[int]] = defaultdict(list)
-        self.by_name: dict[str, list[int]] = defaultdict(list)
-        for at, file in enumerate(files):
-            for ending in _endings(match_key(file.url)):
-                self.by_ending[ending].append(at)
-            self.by_name[match_key(file.name)].append(at)
-
-    def find(self, written: str, key: str) -> list[int]:
-        ats = self.by_ending.get(key.lstrip("/"))
-        if not ats:  # a path from another machine, which ends in the path below the source
-            ats = next((self.by_name[end] for end in _endings(key) if end in self.by_name), [])
-        if len(ats) > 1:  # a written extension or `_downsampled` may tell them apart
-            last = written.replace("\\", "/").rsplit("/", 1)[-1].strip().casefold()
-            names = {at: posixpath.basename(self.files[at].name).casefold() for at in ats}
-            if not self.one_picture(ats):
-                ats = [at for at in ats if last in (names[at], names[at].rsplit(".", 1)[0])] or ats
-        return ats
-
-    def one_picture(self, ats: list[int]) -> bool:
-        """The same bytes, or an image and its downsampled copy."""
-        contents = defaultdict(set)
-        for file in (self.files[at] for at in ats):
-            contents["_downsampled" in file.name.lower()].add(file.content)
-        return all(len(found) == 1 for found in contents.values())
-
-
-def _endings(path: str) -> list[str]:
-    """Longest first."""
-    parts = path.strip("/").split("/")
-    return ["/".join(parts[at:]) for at in range(len(parts))]
-
-
-def _folder_split(file: File) -> str:
-    return next(filter(None, map(split_name, file.name.split("/")[:-1])), "")
-
-
-def _folder_labels(files: Sequence[File]) -> list[str]:
-    """A folder to a class: one named after a diagnosis, or else the first level that varies."""
-    folders = [file.url.split("/")[-2 - file.path.count("/") : -1] for file in files]
-    folders = [[top, *(part for part in below if not split_name(part))] for top, *below in folders]
-    codes = [next(filter(None, map(diagnosis, reversed(parts))), "") for parts in folders]
-    if len(set(codes) - {""}) > 1:
-        levels = {n for parts in folders for n, part in enumerate(parts) if diagnosis(part)}
-        if len(levels) > 1:
-            return codes
-        level = levels.pop()
-    else:
-        deepest = max(map(len, folders), default=0)
-        names = [{parts[n] for parts in folders if len(parts) > n} for n in range(deepest)]
-        level = next((n for n in range(1, deepest) if len(names[n]) > 1), -1)
-        if level < 0 or any(map(_BATCH_FOLDER.search, names[level])):
-            return [""] * len(files)
-    labels = [class_name(parts[level]) if len(parts) > level else "" for parts in folders]
-    unnamed = re.compile(r"un(labell?ed|known|sorted)|new|inbox|incoming", re.I)
-    return ["" if unnamed.fullmatch(label) else label for label in labels]
+def _links(row: dict[str, Any]) -> set[str]:
+    lesion, patient = row["lesion"].casefold(), row["patient"].casefold()
+    if lesion and patient and len(lesion) <= _SHORT_ID:  # numbered within each patient
+        lesion = f"{patient}/{lesion}"
+    return {f"{kind}:{own}" for kind, own in (("lesion", lesion), ("patient", patient)) if own}
 
 
 def _sources(images: pd.DataFrame, files: Sequence[File]) -> list[str]:

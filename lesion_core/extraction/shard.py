@@ -41,7 +41,12 @@ def run_shard(shard: Shard, threads: int = 1) -> Receipt:
         write_results(workspace, key, rows, results.values[key])
     if lasting := [failure for failure in results.set_aside if failure.lasting]:
         rows = [(failure.content, -1) for failure in lasting]
-        write_results(workspace, FAILURES, rows, [failure._asdict() for failure in lasting])
+        write_results(
+            workspace,
+            FAILURES,
+            rows,
+            [{"reason": failure.reason, "expires": None} for failure in lasting],
+        )
     set_aside = {failure.content: failure.reason for failure in results.set_aside}
     computed = [item.file.content for item in shard.items if item.file.content not in set_aside]
     return Receipt(computed, set_aside, spent | {"store": time.perf_counter() - start})

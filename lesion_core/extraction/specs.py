@@ -24,7 +24,7 @@ EDGE_BACKBONE = "mobilenet-v2"
 class Specs:
     """A learned stage's key leaves out the data, which pins it while images are added.
 
-    `comparison` is the key of a paper-protocol dataset, whose networks are learned apart.
+    `apart` names the networks of a paper's protocol or a refit, which the figures must not use.
     """
 
     def __init__(
@@ -42,12 +42,12 @@ class Specs:
         settings = recipe.imaging.size, recipe.segmentation.edge_epochs, recipe.training.seed
         return key_of(LESSON_VERSION, self.weights[EDGE_BACKBONE], settings, recipe.split)
 
-    def network_key(self, name: str, comparison: str | None = None) -> str:
+    def network_key(self, name: str, apart: str | None = None) -> str:
         recipe, features, view = self.recipe, self.recipe.features[name], self.view(name)
         start = self.weights.get(features.encoder, features.encoder), features.learn, features.size
         tree = recipe.classes, [(step.branches, step.resample) for step in recipe.steps]
         how = recipe.split, recipe.training, recipe.balance, features.learning_rate
-        return key_of(LESSON_VERSION, start, view and view.key, tree, how, comparison)
+        return key_of(LESSON_VERSION, start, view and view.key, tree, how, apart)
 
     def outline(self) -> OutlineSpec | None:
         """None if the recipe does not segment, or its edge network is yet to be learned."""
@@ -71,7 +71,7 @@ class Specs:
             kind=features.view, enhanced=features.enhanced, imaging=imaging, outline=outline
         )
 
-    def features(self, comparison: str | None = None) -> dict[str, list[FeatureSpec]]:
+    def features(self, apart: str | None = None) -> dict[str, list[FeatureSpec]]:
         """The sets that can be computed now. A learned one has a spec for each step of the tree."""
         found = {}
         for name, features in self.recipe.features.items():
@@ -79,7 +79,7 @@ class Specs:
                 continue
             if features.learn == "frozen":
                 networks = [self.weights[features.encoder]]
-            elif lesson := self.lesson(self.network_key(name, comparison)):
+            elif lesson := self.lesson(self.network_key(name, apart)):
                 networks = [step["weights"] for step in lesson["steps"]]
             else:
                 continue

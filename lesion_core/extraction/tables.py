@@ -1,5 +1,7 @@
 """The Parquet columns of each kind of result."""
 
+import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -11,12 +13,12 @@ from lesion_core.errors import MissingResults
 from lesion_core.store.results import ROW_FIELDS, ResultSet, Row
 from lesion_core.store.workspace import Workspace
 
-MAX_CRASHES = 3
+_MOST_CRASHES, _CRASH_SECONDS = 3, 24 * 3600
 _FIELDS = {
     "features": [],
     "facts": [("height", pa.int32()), ("width", pa.int32()), ("fingerprint", pa.binary())],
     "outlines": [("contour", pa.binary()), ("doubt", pa.string())],
-    "failures": [("reason", pa.string()), ("lasting", pa.bool_())],
+    "failures": [("reason", pa.string()), ("expires", pa.float64())],
 }
 
 
@@ -67,14 +69,19 @@ def read_fingerprints(workspace: Workspace) -> dict[str, bytes]:
 
 
 def record_crash(workspace: Workspace, content: str, reason: str) -> None:
-    """A crash may pass, so the image is tried by a few more runs. Each try is a variant."""
+    """Each crash is a variant. Its cause may pass, so it only counts for a while."""
     tries = sum(row[0] == content for row in ResultSet(workspace.results(FAILURES)).index())
-    value = {"reason": reason, "lasting": tries + 1 >= MAX_CRASHES}
+    value = {"reason": reason, "expires": time.time() + _CRASH_SECONDS}
     write_results(workspace, FAILURES, [(content, tries)], [value])
 
 
 def read_set_aside(workspace: Workspace) -> dict[str, str]:
-    """The reason for each content that is not tried again."""
+    """The reason for each content that is not tried now: it is unreadable, or keeps crashing."""
     parts = ResultSet(workspace.results(FAILURES)).parts().values()
-    rows = (row for table in parts for row in table.to_pylist())
-    return {row["content"]: row["reason"] for row in rows if row["lasting"]}
+    rows = [row for table in parts for row in table.to_pylist()]
+    crashes = Counter(row["content"] for row in rows if (row["expires"] or 0) > time.time())
+    return {
+        row["content"]: row["reason"]
+        for row in rows
+        if row["expires"] is None or crashes[row["content"]] >= _MOST_CRASHES
+    }

@@ -73,7 +73,7 @@ def save(study: Study, experiment: Experiment, assessed: dict[str, Assessed], na
     inner = [name for name, own in study.recipe.features.items() if own.pooling == "blocks"]
     inputs = [experiment.keys[name][0] for name in inner[:1]]
     inputs += [part["key"] for part in shared.values()]
-    specs = {spec.key: spec for own in study.specs.features().values() for spec in own}
+    specs = {spec.key: spec for own in study.features(experiment.dataset).values() for spec in own}
     extraction = Extraction.of([specs[key] for key in inputs], study.specs.outline())
     publish((encoder.weights for encoder in extraction.encoders), workspace.weights)
     refit = experiment.dataset.part("test").empty

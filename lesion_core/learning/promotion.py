@@ -17,9 +17,10 @@ def conclude(study: Study) -> dict[str, Any]:
     """A person's run always gets its model. An unattended one must show that it is no worse."""
     workspace, name = study.workspace, study.model_id()
     history = History(workspace)
-    if history.newest != name:
+    by_hand = study.job.request.goal != "schedule"
+    if history.newest != name or (by_hand and history.events[-1]["action"] == "held back"):
         promoted, reason = True, ""
-        if study.job.request.goal == "schedule" and history.current not in (None, name):
+        if not by_hand and history.current not in (None, name):
             promoted, reason = _is_no_worse(study, name, str(history.current))
         history.add(name, "promoted" if promoted else "held back", reason)
     reports = workspace.reports / name

@@ -47,21 +47,22 @@ def assign_roles(rows: pd.DataFrame, settings: Split, earlier: Mapping[str, str]
             had[group] = min(role, had.get(group, role), key=ROLES.index)
     shares = {"train": 1 - settings.test - settings.validation, "test": settings.test}
     shares["validation"] = settings.validation
-    if "test" in given.values():
-        del shares["test"]
-    # Without validation rows of the user's, some of their training groups serve.
-    fixed = ROLES if "validation" in given.values() else ("test",)
-    roles = {group: role for group, role in given.items() if role in fixed}
+    # The user's training groups lend lesions to whichever other role the user has not filled.
+    filled = set(given.values()) - {"train"}
+    lendable = [role for role in shares if role not in filled]
+    roles = {group: role for group, role in given.items() if role != "train"}
     for group, role in had.items():
-        if group not in roles and role in shares and (role, given.get(group)) != ("test", "train"):
-            roles[group] = role
+        if group not in roles:
+            roles[group] = role if group not in given or role in lendable else "train"
+    if "test" in filled:
+        del shares["test"]
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for group, role in roles.items():
         counts[strata[group]][role] += 1
     new = strata.keys() - roles.keys()
     for group in sorted(new, key=lambda name: checksum(f"{settings.seed}:{name}".encode())):
         count = counts[strata[group]]
-        allowed = [role for role in shares if role != "test" or group not in given]
+        allowed = lendable if group in given else list(shares)
         total = (sum(count[role] for role in shares) + 1) / sum(shares.values())
         behind = max(allowed, key=lambda role: shares[role] * total - count[role])
         roles[group] = next((role for role in allowed if not count[role]), behind)

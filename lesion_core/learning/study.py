@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from lesion_core.catalog.groups import with_groups
 from lesion_core.catalog.join import Catalog
-from lesion_core.encoders.spec import Extraction, ViewSpec
+from lesion_core.encoders.spec import Extraction, FeatureSpec, ViewSpec
 from lesion_core.errors import LesionError
 from lesion_core.extraction.passes import Pass
 from lesion_core.extraction.specs import EDGE_BACKBONE
@@ -43,6 +43,10 @@ def check_labels(catalog: Catalog, recipe: Recipe) -> None:
             "Many of these images show the same lesion, and without lesion ids a lesion would be "
             f"both trained and tested on. Put {catalog.unlinked}, or give it as --metadata."
         )
+    if images["label"][labelled].nunique() < 2:
+        raise LesionError(
+            f"Training needs two classes, and all are {images['label'][labelled].iloc[0]}."
+        )
     if (images["split"] != "").any():
         given_roles(with_groups(images, {})[labelled])
     for system in recipe.systems:
@@ -69,6 +73,8 @@ class Study:
         self.split = split_images(self.images, self.recipe, self.ledger.roles)
         self.dataset = make_dataset(self.split, self.recipe)
         self.datasets = [self.dataset]
+        everything = replace(self.dataset, rows=self.dataset.rows.assign(role="train"))
+        self.refit_datasets = [everything] if self.recipe.refit else []
         if self.recipe.paper.compare:
             self.datasets.append(paper_dataset(self.dataset, self.split, self.recipe))
 
@@ -87,13 +93,13 @@ class Study:
 
     def network_lessons(self) -> list[Lesson]:
         found = {}
-        for dataset in self.datasets:
+        for dataset in self.datasets + self.refit_datasets:
             for name, features in self.recipe.features.items():
                 if features.learn == "frozen" or (view := self.specs.view(name)) is None:
                     continue
-                key = self.specs.network_key(name, self._comparison(dataset))
+                key = self.specs.network_key(name, self._apart(dataset))
                 if not self._is_learned(key):
-                    seen = exposure(self.split[:0] if dataset.paper else self.split)
+                    seen = exposure(self.split if dataset is self.dataset else self.split[:0])
                     found[key] = self._lesson(key, name, dataset, view, features.encoder, seen)
         return list(found.values())
 
@@ -106,16 +112,14 @@ class Study:
 
     def experiments(self) -> list[Experiment]:
         """The leak-free one first."""
-        found = []
-        for dataset in self.datasets:
-            comparison, keys, heads = self._comparison(dataset), {}, {}
-            for name, specs in self.specs.features(comparison).items():
-                keys[name] = [specs[at % len(specs)].key for at in range(len(dataset.steps))]
-                if self.recipe.features[name].learn != "frozen":
-                    lesson = self.specs.lesson(self.specs.network_key(name, comparison))
-                    heads[name] = lesson["steps"] if lesson else []
-            found.append(Experiment(self.workspace.url, self.recipe, dataset, keys, heads))
-        return found
+        return list(map(self._experiment, self.datasets))
+
+    def refits(self) -> list[Experiment]:
+        """The leak-free experiment with every labelled image in training, if that is asked for."""
+        return list(map(self._experiment, self.refit_datasets))
+
+    def features(self, dataset: Dataset) -> dict[str, list[FeatureSpec]]:
+        return self.specs.features(self._apart(dataset))
 
     def second_pass(self) -> Pass:
         """Augmented views of training images, and the features of the comparison's networks."""
@@ -123,16 +127,9 @@ class Study:
         for experiment in self.experiments() + self.refits():
             for key, wanted in experiment.wanted().items():
                 rows[key] = rows.get(key, []) + wanted
-        sets = (self.specs.features(self._comparison(dataset)) for dataset in self.datasets)
+        sets = (self.features(dataset) for dataset in self.datasets + self.refit_datasets)
         specs = [spec for features in sets for own in features.values() for spec in own]
         return Pass(self.workspace, Extraction.of(specs), self.job.files, rows)
-
-    def refits(self) -> list[Experiment]:
-        """The leak-free experiment with every labelled image in training, if that is asked for."""
-        if not self.recipe.refit:
-            return []
-        everything = replace(self.dataset, rows=self.dataset.rows.assign(role="train"))
-        return [replace(self.experiments()[0], dataset=everything)]
 
     def evaluated_id(self) -> str:
         recipe = self.recipe.model_dump(
@@ -146,8 +143,8 @@ class Study:
 
     def is_trained(self) -> bool:
         name = self.model_id()
-        made = f"models/{name}/model.json", f"reports/{name}/metrics.json"
-        return all(map(self.workspace.exists, made))
+        cards = [f"models/{own}/model.json" for own in (name, name.removesuffix("-refit"))]
+        return all(map(self.workspace.exists, [*cards, f"reports/{name}/metrics.json"]))
 
     def pending(self) -> list[str]:
         """In words, the work that is left, as far as it can be known yet."""
@@ -164,14 +161,26 @@ class Study:
 
         return conclude(self)
 
-    def _comparison(self, dataset: Dataset) -> str | None:
-        return dataset.key if dataset.paper else None
+    def _apart(self, dataset: Dataset) -> str | None:
+        """What sets a dataset's networks apart from those behind the leak-free figures."""
+        return dataset.key if dataset.paper else None if dataset is self.dataset else "refit"
+
+    def _experiment(self, dataset: Dataset) -> Experiment:
+        keys, heads = {}, {}
+        for name, specs in self.features(dataset).items():
+            keys[name] = [specs[at % len(specs)].key for at in range(len(dataset.steps))]
+            if self.recipe.features[name].learn != "frozen":
+                lesson = self.specs.lesson(self.specs.network_key(name, self._apart(dataset)))
+                heads[name] = lesson["steps"] if lesson else []
+        return Experiment(self.workspace.url, self.recipe, dataset, keys, heads)
 
     def _is_learned(self, key: str) -> bool:
         if self.job.request.relearn and key not in self.job.relearned:
             return False
-        lesson = self.specs.lesson(key)
-        return lesson is not None and not has_leaked(lesson, self.split)
+        if (lesson := self.specs.lesson(key)) is None or has_leaked(lesson, self.split):
+            return False
+        branches = set(self.dataset.steps[0].branches)  # the labels may all have been replaced
+        return len(branches.intersection(lesson["steps"][0].get("branches", branches))) > 1
 
     def _lesson(
         self, key: str, name: str, dataset: Dataset, view: ViewSpec, encoder: str, *rest: Any

@@ -21,7 +21,10 @@ def forget(location: Location, targets: Sequence[Location]) -> dict[str, Any]:
     with workspace.exclusive("gc"), workspace.exclusive():
         collection = Collection(workspace)
         setup, files = collection.setup, collection.listing.files
-        keys = [match_key(name) for name in ids_of(files)]
+        departed = collection.departed.read()
+        keys = [
+            match_key(name) for name in ids_of(files) + [ids_of([file])[0] for file in departed]
+        ]
         places, withdrawn = set(), set()
         for target in map(str, targets):
             url, key = absolute(target), match_key(target)
@@ -29,7 +32,7 @@ def forget(location: Location, targets: Sequence[Location]) -> dict[str, Any]:
             own = {place.url for place in named if url in place.candidates(workspace)}
             inside = {
                 file.content
-                for file, name in zip(files, keys, strict=True)
+                for file, name in zip(files + departed, keys, strict=True)
                 if name == key or file.url == url or (not own and file.url.startswith(f"{url}/"))
             }
             if not own and not inside:
@@ -47,11 +50,14 @@ def forget(location: Location, targets: Sequence[Location]) -> dict[str, Any]:
             file for file in files if file.source not in places or file.url.startswith(outer)
         ]
         kept = {file.content for file in collection.listing.files}
-        gone = {file.content for file in files} - kept
+        named_too = {file.content for file in departed if file.source in places} | withdrawn
+        gone = ({file.content for file in files} | named_too) - kept
         # Erase first: if this is interrupted, the same command can finish it.
         models, learned = _trained_on(workspace, gone)
         _erase(workspace, gone)
-        collection.save()
+        collection.save(keep_departed=False)
+        if departed:
+            collection.departed.replace([file for file in departed if file.content not in gone])
         document = workspace.state("summary")
         if summary := document.latest():
             left = {file.url for file in collection.listing.files}
@@ -90,7 +96,8 @@ def _erase(workspace: Workspace, contents: set[str]) -> None:
     for key in (workspace / "results").names():
         rewrite(ResultSet(workspace.results(key)), lambda own: own not in contents, merge=False)
     # Some fits keep training rows, and these pages keep pictures and names.
-    for name in ("artifacts/reducers", "artifacts/systems", "predictions"):
-        workspace.remove(name)
+    for name in set((workspace / "artifacts").names()) - {"lessons"}:
+        workspace.remove(f"artifacts/{name}")
+    workspace.remove("predictions")
     for name in workspace.reports.names():
         workspace.reports.remove(f"{name}/private.html")

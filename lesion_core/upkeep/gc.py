@@ -101,8 +101,8 @@ def _remove_unreferenced(collection: Collection) -> int:
     for key in (workspace / "artifacts/lessons").names():  # learned stages stay pinned
         if data := workspace.artifact("lessons", key):
             weights |= {file_name(Weights(**step["weights"])) for step in unpack(data)["steps"]}
-    learning = any(path.startswith("artifacts/checkpoints-") for path in files)
     trained = _age(files.get(f"models/{history.newest}/{CARD}"))
+    learning = any("/checkpoints-" in path and _age(files[path]) < trained for path in files)
     committed = {
         (path.split("/")[1], array_of(path.rpartition("/")[2]))
         for path in files
@@ -119,7 +119,7 @@ def _remove_unreferenced(collection: Collection) -> int:
             return below[0] not in keys or (
                 below[1] == "values" and (below[0], below[2]) not in committed
             )
-        if top == "artifacts" and below[0] in ("reducers", "systems"):
+        if top == "artifacts" and below[0] != "lessons":
             # A fit since the newest model belongs to a training run that is yet to finish.
             return below[1] not in keys and _age(files[path]) > trained
         return top == "weights" and below[0] not in weights and not learning

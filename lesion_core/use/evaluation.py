@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lesion_core.catalog.groups import with_groups
+from lesion_core.catalog.groups import token, with_groups
 from lesion_core.catalog.join import join_files
 from lesion_core.errors import LesionError
 from lesion_core.learning.assessment import in_depth
 from lesion_core.learning.dataset import classes_of, grouping
+from lesion_core.learning.split import Ledger
+from lesion_core.recipes.schema import Split
 from lesion_core.report.summary import headline, small_class_notes
 from lesion_core.store.folder import Location, several
 from lesion_core.use.prediction import (
@@ -28,6 +30,12 @@ def evaluate(
     opened, workspace = open_model(model)
     files, failed = find_images(several(images))
     catalog = join_files(files, several(tables))
+    # The challenge's test sets have no lesion ids, and share no lesion with its training set.
+    if "training" in catalog.unlinked.lower():
+        raise LesionError(
+            "Without lesion ids, other pictures of the model's training lesions would be scored as "
+            f"new. Put {catalog.unlinked}, or give it as --metadata."
+        )
     class_of = {
         label.casefold(): name
         for name, labels in zip(opened.classes, opened.card["labels"], strict=True)
@@ -45,7 +53,15 @@ def evaluate(
     )
     rows = rows[rows["url"].isin([file.url for file in predictions.files])]
     rows = with_groups(rows, dict(zip(rows["content"], predictions.fingerprints, strict=True)))
-    seen = rows["group"].isin(rows["group"][predictions.seen]).to_numpy()
+    seen = predictions.seen
+    if workspace:  # unlike a model, it also knows the training patients
+        roles = Ledger(workspace, Split(**opened.card["provenance"]["recipe"]["split"])).roles
+        patients = (
+            [token(link) for link in links if link.startswith("patient:")]
+            for links in rows["links"]
+        )
+        seen = seen | [any(roles.get(tie, "test") != "test" for tie in own) for own in patients]
+    seen = rows["group"].isin(rows["group"][seen]).to_numpy()
     keep = ~seen & ~rows.duplicated(["content", "label"]).to_numpy()
     if not keep.any():
         raise LesionError(

@@ -62,6 +62,8 @@ def test_no_match_shows_an_example_of_each_side():
     [
         (["melanoma/1.jpg", "nv/p7/2.jpg", "3.jpg"], ["MEL", "NV", ""]),
         (["train/wart/1.jpg", "test/nevus/2.jpg", "unlabelled/3.jpg"], ["wart", "NV", ""]),
+        (["benign/1.jpg", "malignant/2.jpg", "2027-01/3.jpg"], ["benign", "malignant", ""]),
+        (["mel/1.jpg", "nv/2.jpg", "other/3.jpg", "batch7/4.jpg"], ["MEL", "NV", "other", ""]),
         (["images_part_1/1.jpg", "images_part_2/2.jpg"], ["", ""]),
     ],
 )
@@ -69,15 +71,41 @@ def test_a_folder_to_a_class(paths, labels):
     assert joined(paths).images["label"].tolist() == labels
 
 
+def test_folders_keep_labelling_a_source_that_no_table_covers():
+    old = [
+        File("/melanoma", path, "", path) for path in ("benign/1.jpg", "nv/2.jpg", "jones/3.jpg")
+    ]
+    table = read_table(b"image,label\na,MEL", "t.csv")
+    labels = join(old + files("a.jpg", "nv/b.jpg"), {"/t.csv": table}).images["label"]
+    assert labels.tolist() == ["benign", "NV", "", "MEL", ""]
+
+
+def test_a_row_for_another_folders_image_labels_nothing_here():
+    table = "image,label\nsiteB/001.jpg,mel\ndata/002.jpg,nv"
+    assert joined(["001.jpg", "002.jpg"], table).images["label"].tolist() == ["", "NV"]
+
+
+def test_lesions_numbered_within_each_patient_do_not_join_patients():
+    images = joined(["a.jpg", "b.jpg"], "image,lesion_id,patient_id\na,1,P1\nb,1,P2").images
+    assert with_groups(images, {})["group"].nunique() == 2
+
+
 def test_isic_lesion_ids_are_picked_up_or_training_is_refused(tmp_path):
     truth = tmp_path / "ISIC_2019_Training_GroundTruth.csv"
-    truth.write_text("image,MEL,NV,BCC,AK,BKL,DF,VASC,SCC,UNK\nISIC_0000001,1,0,0,0,0,0,0,0,0")
-    images, recipe = files("ISIC_0000001.jpg"), parse_recipe(read_recipe("demo"))
+    truth.write_text(
+        "image,MEL,NV,BCC,AK,BKL,DF,VASC,SCC,UNK\nISIC_0000001,1,0,0,0,0,0,0,0,0\nISIC_0000002,0,1,0,0,0,0,0,0,0"
+    )
+    images, recipe = (
+        files("ISIC_0000001.jpg", "ISIC_0000002.jpg"),
+        parse_recipe(read_recipe("demo")),
+    )
     with pytest.raises(LesionError, match=r"ISIC_2019_Training_Metadata\.csv"):
         check_labels(join_files(images, [truth]), recipe)
-    (tmp_path / "ISIC_2019_Training_Metadata.csv").write_text("image,lesion_id\nISIC_0000001,L1")
+    (tmp_path / "ISIC_2019_Training_Metadata.csv").write_text(
+        "image,lesion_id\nISIC_0000001,L1\nISIC_0000002,"
+    )
     check_labels(catalog := join_files(images, [truth]), recipe)
-    assert catalog.images["links"].tolist() == [("lesion:l1",)]
+    assert catalog.images["links"].tolist() == [("lesion:l1",), ()]
 
 
 def test_groups_follow_every_kind_of_tie():

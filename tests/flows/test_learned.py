@@ -6,6 +6,7 @@ from PIL import Image
 
 from lesion_core.imaging.synthetic import draw
 from lesion_core.learning.lessons import learn
+from lesion_core.learning.model import Model
 from lesion_core.use.export import Features
 from lesion_core.use.prediction import predict
 from lesion_core.use.segmentation import segment_images
@@ -98,3 +99,11 @@ def test_masks_of_training_lesions_alone_teach_the_edges(trained, run, tmp_path)
     assert set(predict(new, result["model"]).columns()["prediction"]) <= set(KINDS)
     assert segment_images(new, tmp_path / "out", trained.workspace)["images"] == 3
     assert extract_here(trained.workspace, new)["computed"] == 3
+
+
+def test_a_refit_learns_its_networks_again_on_everything(trained, run):
+    settings = TUNED | {"refit": True, "training": {"max_epochs": 1}}
+    refit = Model(run(workspace=trained.workspace, settings=settings)["model"])
+    evaluated = Model(trained.workspace / "models" / refit.card["refit_of"])
+    assert refit.extraction.features[-1].key != evaluated.extraction.features[-1].key
+    assert predict(trained.images, refit.folder.url).seen.sum() == 120

@@ -160,3 +160,19 @@ def test_segment_writes_masks_at_each_images_own_size(tmp_path):
     assert mask.shape == (960, 1280) and set(np.unique(mask)) == {0, 255}
     region = Image.open(tmp_path / "out/roi/large_roi.png")
     assert region.size == (mask.any(0).sum(), mask.any(1).sum())
+
+
+def test_an_image_can_be_forgotten_after_its_file_is_gone(trained):
+    rows = Features(trained.workspace).rows
+    name = rows["image"][rows["split"] == "train"].iloc[0]
+    (trained.images / f"{name}.jpg").unlink()
+    extract_here(trained.workspace)
+    assert len(forget(trained.workspace, [name])["models"]) == 1
+    assert status(trained.workspace)["features"] == {"whole": 125, "lesion": 125}
+
+
+def test_train_and_export_follow_a_rename(trained):
+    (trained.images / "moved").mkdir()
+    (trained.images / "img000_0.jpg").rename(trained.images / "moved/img000_0.jpg")
+    assert lesion_flows.train(workspace=trained.workspace)["reused"] == 126
+    assert len(Features(trained.workspace).rows) == 126

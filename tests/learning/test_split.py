@@ -53,3 +53,15 @@ def test_a_users_split_is_kept_and_lends_some_training_lesions_to_validation():
 def test_a_group_across_a_users_split_names_the_images():
     with pytest.raises(LesionError, match=r"i0 \(train\) and i1 \(test\)"):
         assign_roles(table([(0, 0, 0), (1, 0, 0)], ["train", "test"]), Split(), {})
+
+
+def test_a_few_test_rows_of_the_users_leave_the_earlier_test_lesions_alone():
+    rows = table([(n, n, n) for n in range(20)], ["test"] + [""] * 19)
+    assert assign_roles(rows, Split(), {"l5": "test", "l6": "test"})[5:7] == ["test", "test"]
+
+
+def test_without_test_rows_the_users_training_lesions_lend_some():
+    roles = assign_roles(
+        table([(n, n, n) for n in range(50)], ["train"] * 44 + ["validation"] * 6), Split(), {}
+    )
+    assert (set(roles[:44]), set(roles[44:])) == ({"train", "test"}, {"validation"})
