@@ -20,7 +20,6 @@ from lesion_core.store.folder import Folder, Location
 log = logging.getLogger(__name__)
 DETAILS = ("label", "split", "sex", "site", "source")
 _MUST_AGREE = ("label", "split")
-_SHORT_ID = 3
 
 
 @dataclass
@@ -66,11 +65,12 @@ def join(files: Sequence[File], tables: dict[str, Table]) -> Catalog:
     tabled: set[str] = set()
     for url, table in tables.items():
         name = posixpath.basename(url)
+        by_patient = _numbered_by_patient(table.rows)
         matches = matcher.match(table.rows["image"].tolist(), table.rows["key"].tolist())
         rows = _records(table.rows[[bool(ats) for ats in matches]]) if matches else []
         for row, ats in zip(rows, filter(None, matches), strict=True):
             for at in ats:
-                links[at] |= _links(row)
+                links[at] |= _links(row, by_patient)
             if "label" in table.has:
                 tabled.update(files[at].source for at in ats)
             if table.has & {"lesion", "patient"}:
@@ -126,9 +126,15 @@ def _records(rows: pd.DataFrame) -> list[dict[str, Any]]:
     return [dict(zip(names, row, strict=True)) for row in values]
 
 
-def _links(row: dict[str, Any]) -> set[str]:
+def _numbered_by_patient(rows: pd.DataFrame) -> bool:
+    """Whether lesion ids start again for each patient: most then stand under several."""
+    both = rows[(rows["lesion"] != "") & (rows["patient"] != "")]
+    return bool(both.groupby("lesion")["patient"].transform("nunique").gt(1).mean() > 0.5)
+
+
+def _links(row: dict[str, Any], by_patient: bool) -> set[str]:
     lesion, patient = row["lesion"].casefold(), row["patient"].casefold()
-    if lesion and patient and len(lesion) <= _SHORT_ID:  # numbered within each patient
+    if lesion and by_patient:
         lesion = f"{patient}/{lesion}"
     return {f"{kind}:{own}" for kind, own in (("lesion", lesion), ("patient", patient)) if own}
 
