@@ -64,4 +64,5 @@ def _slope(image: np.ndarray) -> np.ndarray:
         cv2.Sobel(image, cv2.CV_32F, dx, dy, scale=1 / 8, borderType=cv2.BORDER_REPLICATE)
         for dx, dy in ((1, 0), (0, 1))
     )
-    return cv2.magnitude(across, down)
+    # cv2.magnitude rounds by where in memory its input lies, so would differ from run to run.
+    return np.sqrt(across * across + down * down)

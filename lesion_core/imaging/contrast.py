@@ -27,7 +27,7 @@ def contrast(difference: np.ndarray, view: np.ndarray) -> np.ndarray:
     """The size of a `skin_difference` as one number for each pixel; 0 outside `view`."""
     more, less = np.maximum(difference, 0), np.minimum(difference, 0)
     squared = (more * more) @ np.ones(3, np.float32) + (less * less) @ _OPPOSITE_WEIGHTS**2
-    return cv2.GaussianBlur(cv2.sqrt(squared) * view, (3, 3), 0.55)
+    return cv2.GaussianBlur(np.sqrt(squared) * view, (3, 3), 0.55)
 
 
 @lru_cache(maxsize=16)

@@ -96,7 +96,7 @@ def _settle(start: np.ndarray, edges: np.ndarray, settings: Segmentation) -> np.
     """Run the snake on the grid of `edges`, from a start in fractions to a contour in pixels."""
     field = gvf(edges, mu=settings.mu, cycles=3)
     # Far from an edge the field is weak but points the right way, so its strength is evened out.
-    strength = cv2.sqrt(cv2.transform(field * field, np.ones((2, 2))))
+    strength = np.sqrt(cv2.transform(field * field, np.ones((2, 2))))
     return snake(
         _SPEED * field / (strength + _WEAK_FIELD),
         resample(start * edges.shape - 0.5, settings.points),

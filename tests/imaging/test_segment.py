@@ -140,3 +140,13 @@ def test_agrees_with_experts(folder, stride, least):
         outline = segment(decode(path.read_bytes(), size=450).pixels)
         scores.append(jaccard(outline, decode_mask(mask.read_bytes())))
     assert np.mean(scores) > least
+
+
+def test_the_outline_does_not_depend_on_where_arrays_lie_in_memory():
+    """A last bit can move a mask's border by a pixel, and the features with it."""
+    for seed in range(8):
+        image, outlines, padding = draw(seed % 4, seed)[0], set(), []
+        for size in range(1, 9):
+            padding.append(np.empty(12_288 + 16 * size, np.uint8))
+            outlines.add(segment(image).contour.tobytes())
+        assert len(outlines) == 1
