@@ -14,6 +14,7 @@ _ATTEMPTS = 4
 
 def in_order(job: Job, cluster: Cluster) -> dict[str, Any]:
     """Damage that is found on the way is withdrawn from the store, and so planned again."""
+    stages.announce(job, cluster)
     for attempt in range(1, _ATTEMPTS + 1):
         try:
             stages.extract(job, cluster, job.first_pass, "Extract")

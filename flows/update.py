@@ -4,7 +4,9 @@ import uuid
 from typing import Any
 
 from lesion_core.catalog.listing import existing
+from lesion_core.extraction.estimate import estimate, in_words
 from lesion_core.job import Job, Request
+from lesion_core.machine import cores, gpus
 from lesion_core.store.folder import Folder, Location
 from lesion_core.store.workspace import MARKER, Workspace
 from lesion_tasks.cluster import Cluster
@@ -57,6 +59,7 @@ def dry_run(location: Location, request: Request) -> dict[str, Any]:
         "reasons": dict(work.reasons()),
         "results": {names.get(key, key.split("-")[0]): n for key, n in work.needs().items()},
         "then": then,
+        "estimate": f"{in_words(estimate(job).seconds(cores(), len(gpus())))} on this machine",
         "failed": [failure._asdict() for failure in job.failed],
         "skipped": dict(job.listing.skipped),
     }

@@ -54,6 +54,7 @@ def run(result: Result) -> Iterator[str]:
             f"  {name} is missing for {count:,}" for name, count in result["results"].items()
         )
         yield from (f"Then: {step}" for step in result["then"])
+        yield f"Images and networks would take roughly {result['estimate']}."
     else:
         yield "{images:,} images: {computed:,} computed, {reused:,} reused.".format(**result)
     yield from failures(result)

@@ -18,7 +18,7 @@ from prefect.context import FlowRunContext
 from prefect.logging.handlers import APILogHandler
 
 from lesion_core.encoders.weights import publish
-from lesion_core.extraction import estimate
+from lesion_core.extraction.estimate import estimate, in_words, lesson_cost
 from lesion_core.extraction.passes import Pass
 from lesion_core.job import Job
 from lesion_core.machine import gpus
@@ -76,13 +76,18 @@ def _map(
         return cluster.map(function, calls, lambda: update(next(done), len(calls)))
 
 
+def announce(job: Job, cluster: Cluster) -> None:
+    if (guess := estimate(job)).seconds() < _WORTH_AN_ESTIMATE:  # no need to start a cluster
+        return
+    if (seconds := guess.seconds(*cluster.power())) >= _WORTH_AN_ESTIMATE:
+        log.info("Estimate: roughly %s for the images and networks.", in_words(seconds))
+
+
 @stage("Extract")
 def extract(job: Job, cluster: Cluster, plan: Callable[[], Pass], title: str) -> None:
     if not (work := plan()).items:
         return
     job.require_sources(work)
-    if (seconds := estimate.extraction_seconds(work, *cluster.power())) > _WORTH_AN_ESTIMATE:
-        log.info("%s images to compute: roughly %s.", len(work.items), estimate.in_words(seconds))
     if not cluster.local:
         publish((encoder.weights for encoder in work.extraction.encoders), job.workspace.weights)
     shards, done = work.shards(cluster.size(), 1024 if cluster.local and gpus() else 64), 0
@@ -105,14 +110,9 @@ def learn_networks(job: Job, cluster: Cluster, plan: Callable[[], list[Any]]) ->
     from lesion_core.learning.lessons import learn
 
     lessons = plan()
-    seconds = estimate.learning_seconds(lessons, *cluster.power())
-    if seconds > _WORTH_AN_ESTIMATE:
-        log.info(
-            "%d networks to learn: roughly %s at most.", len(lessons), estimate.in_words(seconds)
-        )
     if not cluster.local:
         publish((lesson.start for lesson in lessons if lesson.start), job.workspace.weights)
-    lessons.sort(key=lambda lesson: -estimate.learning_seconds([lesson], 1, 0))
+    lessons.sort(key=lesson_cost, reverse=True)
     _map(job, cluster, "Learn networks", learn, [(lesson,) for lesson in lessons])
     job.relearned.update(lesson.key for lesson in lessons)
 

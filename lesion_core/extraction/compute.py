@@ -44,7 +44,8 @@ class Results:
     rows: dict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
     values: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
     set_aside: list[SetAside] = field(default_factory=list)
-    seconds: Counter[str] = field(default_factory=Counter)
+    seconds: Counter[str] = field(default_factory=Counter)  # by stage
+    encoding: Counter[str] = field(default_factory=Counter)  # seconds by key
 
 
 class ChangedFile(OSError):
@@ -146,7 +147,7 @@ class Extractor:
         return np.mean([runtime(views.flipped(pixels, at)) for at in range(spec.flips)], axis=0)
 
     def _encode(self, key: str, pixels: list[np.ndarray], results: Results) -> None:
-        with _timed(results.seconds, "encode"):
+        with _timed(results.seconds, "encode"), _timed(results.encoding, key):
             results.values[key].extend(self.encode(self.features[key], np.stack(pixels)))
 
     def _prepared(

@@ -38,7 +38,7 @@ def run_shard(shard: Shard, threads: int = 1) -> Receipt:
     spent = {**results.seconds, ON_IMAGES: time.process_time() - clock}
     start = time.perf_counter()
     for key, rows in results.rows.items():
-        write_results(workspace, key, rows, results.values[key])
+        write_results(workspace, key, rows, results.values[key], results.encoding[key])
     if lasting := [failure for failure in results.set_aside if failure.lasting]:
         rows = [(failure.content, -1) for failure in lasting]
         write_results(

@@ -15,15 +15,23 @@ from lesion_core.store.workspace import Workspace
 
 _MOST_CRASHES, _CRASH_SECONDS = 3, 24 * 3600
 _FIELDS = {
-    "features": [],
+    "features": [("milliseconds", pa.float32())],
     "facts": [("height", pa.int32()), ("width", pa.int32()), ("fingerprint", pa.binary())],
     "outlines": [("contour", pa.binary()), ("doubt", pa.string())],
     "failures": [("reason", pa.string()), ("expires", pa.float64())],
 }
 
 
-def write_results(workspace: Workspace, key: str, rows: Sequence[Row], values: list[Any]) -> None:
-    kind = key.split("-")[0]
+def write_results(
+    workspace: Workspace, key: str, rows: Sequence[Row], values: list[Any], seconds: float = 0
+) -> None:
+    """`seconds` is what the encoder took for all of these rows."""
+    kind, numbers = key.split("-")[0], None
+    if kind == "features":
+        numbers, values = (
+            np.stack(values),
+            [{"milliseconds": 1000 * seconds / len(rows)}] * len(rows),
+        )
     if kind == "outlines":
         values = [
             {"contour": contour.astype("<f4").tobytes(), "doubt": doubt}
@@ -32,7 +40,7 @@ def write_results(workspace: Workspace, key: str, rows: Sequence[Row], values: l
     columns = list(zip(*rows, strict=True))
     columns += [tuple(value[name] for value in values) for name, _ in _FIELDS[kind]]
     table = pa.table(list(map(list, columns)), schema=pa.schema(ROW_FIELDS + _FIELDS[kind]))
-    ResultSet(workspace.results(key)).write(table, np.stack(values) if kind == "features" else None)
+    ResultSet(workspace.results(key)).write(table, numbers)
 
 
 def read_outlines(
@@ -61,6 +69,11 @@ def stored_reader(workspace: Workspace, key: str) -> Callable[[list[Row]], dict[
             return read(rows)  # without the part that has just been found damaged
 
     return read
+
+
+def encoder_milliseconds(results: ResultSet) -> float:
+    """For a typical image, on the workers that computed the set."""
+    return float(np.median(np.concatenate([t["milliseconds"] for t in results.parts().values()])))
 
 
 def read_fingerprints(workspace: Workspace) -> dict[str, bytes]:

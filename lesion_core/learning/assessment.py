@@ -28,6 +28,7 @@ class Assessed(NamedTuple):
     scores: np.ndarray  # validation rows, then test rows
     rule: Fitted
     figures: dict[str, Any]
+    milliseconds: dict[str, float]
 
 
 def train_and_assess(experiment: Experiment, system: System, threads: int = 1) -> Assessed:
@@ -41,7 +42,7 @@ def with_ensembles(experiment: Experiment, done: dict[str, Assessed]) -> dict[st
         if system.classifier == "ensemble":
             members = [done[title] for title in recipe.members_of(system)]
             scores = np.mean([m.rule["temperature"] * m.scores for m in members], axis=0)
-            spent = sum(member.figures["milliseconds"] for member in members)
+            spent = {part: ms for member in members for part, ms in member.milliseconds.items()}
             done[system.title] = assess(experiment, system, Scored(scores, [], [], [], spent))
     return {system.title: done[system.title] for system in recipe.systems}
 
@@ -63,13 +64,13 @@ def assess(experiment: Experiment, system: System, scored: Scored) -> Assessed:
         "test": measure(dataset.targets(test), *given[:2], dataset.classes, draws),
         "steps": _by_step(dataset, steps) if len(steps) > 1 else [],
         "features": scored.widths,
-        "milliseconds": scored.milliseconds,
+        "milliseconds": sum(scored.milliseconds.values()),
         "published": system.published,
         "notes": scored.notes,
     }
     if dataset.paper and recipe.paper.score_steps_apart and len(steps) > 1:
         figures["test"]["balanced_accuracy"] = _steps_apart(dataset, steps, draws)
-    return Assessed(scored.scores, rule, figures)
+    return Assessed(scored.scores, rule, figures, scored.milliseconds)
 
 
 def in_depth(

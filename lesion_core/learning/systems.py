@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from lesion_core.extraction.tables import encoder_milliseconds
 from lesion_core.learning import balance
 from lesion_core.learning.dataset import Dataset, stored_rows, with_targets
 from lesion_core.learning.hierarchy import Scorer, fit_steps, folds
@@ -83,7 +84,7 @@ class Scored(NamedTuple):
     steps: list[np.ndarray]
     notes: list[str]
     widths: list[int]
-    milliseconds: float  # to classify an image from its reduced features
+    milliseconds: dict[str, float]  # to predict for an image: by each encoder, and the classifier
 
 
 def reductions(
@@ -150,7 +151,9 @@ def train_system(experiment: Experiment, system: System, threads: int = 1) -> Sc
         fused = [fitter.fused(step["inputs"], held) for step in steps]
         start = time.perf_counter()
         scores = [classify(s["classifier"], rows) for s, rows in zip(steps, fused, strict=True)]
-        milliseconds = 1000 * (time.perf_counter() - start) / len(held)
+        milliseconds = {system.title: 1000 * (time.perf_counter() - start) / len(held)}
+    for key in {part["key"] for step in steps for part in step["inputs"]}:
+        milliseconds[key] = encoder_milliseconds(fitter.results(key))
     widths = [rows.shape[1] for rows in fused]
     return Scored(class_scores(steps, scores), scores, record["notes"], widths, milliseconds)
 
@@ -189,14 +192,14 @@ class _Fitter:
         def read(part: Fitted) -> np.ndarray:
             if part["id"] not in self._reduced:  # one read of the store serves every role
                 shrink = partial(reduce, part["reducer"])
-                self._reduced[part["id"]] = self._set(part["key"]).values(
+                self._reduced[part["id"]] = self.results(part["key"]).values(
                     list(self._places), shrink
                 )
             return self._reduced[part["id"]][places]
 
         return fuse(inputs, read)
 
-    def _set(self, key: str) -> ResultSet:
+    def results(self, key: str) -> ResultSet:
         return self._sets.setdefault(key, ResultSet(self.workspace.results(key)))
 
     def _learn(self, at: int, rows: pd.DataFrame, held: pd.DataFrame) -> tuple[Any, Scorer]:
@@ -207,7 +210,7 @@ class _Fitter:
         for name, wanted in zip(
             names, reductions(self.experiment, self.system, at, rows), strict=True
         ):
-            reducer = reducer_of(wanted, self._set(wanted.features))
+            reducer = reducer_of(wanted, self.results(wanted.features))
             inputs.append({"id": wanted.key, "key": wanted.features, "reducer": reducer})
             if wanted.settings.method in ("pca", "tsne-select") and (
                 width_of(reducer) < wanted.settings.size
