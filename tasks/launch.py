@@ -24,7 +24,7 @@ from lesion_core.machine import gpus
 from lesion_tasks.compute import Compute, Tls
 from lesion_tasks.worker import THREADS_VARIABLE
 
-_WORKER_MEMORY = 2 << 30
+_WORKER_MEMORY, _STARTS = 2 << 30, 4
 _LOOPBACK = {"host": "127.0.0.1", "protocol": "tls://", "dashboard_address": "127.0.0.1:0"}
 # Networks cannot spill to disk, so a worker that paused for memory would never wake.
 _JOB_ENVIRONMENT = USAGE_REPORTS_OFF | {"DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "False"}
@@ -159,7 +159,10 @@ def _local(stack: ExitStack, wanted: int | None, most: int | None) -> SpecCluste
         own = {"nthreads": 1, "memory_limit": 0, "env": env, "silence_logs": logging.CRITICAL}
         workers[at] = {"cls": Nanny, "options": shared | own}
     scheduler = {"cls": Scheduler, "options": shared | {"port": 0, "dashboard": False}}
-    return stack.enter_context(SpecCluster(workers, scheduler, security=shared["security"]))
+    for _ in range(_STARTS):  # Dask replaces a worker that dies, but not while it is starting
+        with suppress(RuntimeError):
+            return stack.enter_context(SpecCluster(workers, scheduler, security=shared["security"]))
+    raise LesionError("Workers die as they start, perhaps for lack of memory. Try fewer --workers.")
 
 
 def _restore_environment(before: dict[str, str]) -> None:

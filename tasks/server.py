@@ -113,8 +113,7 @@ def connected(running: Server) -> Iterator[None]:
         try:
             yield
         finally:
-            if running.log:
-                _flush()
+            _flush()
 
 
 def _flush() -> None:

@@ -86,6 +86,12 @@ def test_a_killed_worker_a_second_run_and_gc_all_at_once_change_no_result(
     assert_same_features(tmp_path / "w", collection[1])
 
 
+def test_a_worker_that_is_killed_as_it_starts_is_replaced(command, tmp_path):
+    driver = start(*command, "--json", mark=tmp_path)
+    wait_for(lambda: workers(tmp_path))[0].kill()
+    assert json.loads(driver.communicate(timeout=120)[0])["computed"] == COUNT
+
+
 def test_an_image_that_kills_its_worker_is_found_and_tried_again_later(tmp_path, recipe):
     images = write_images(tmp_path / "images", range(5))
     (images / "poison.jpg").write_bytes(jpeg(99))
