@@ -41,6 +41,8 @@ def on_openvino(folder: Path, encoder: Encoder, threads: int) -> Runtime:
     def run(pixels: np.ndarray) -> np.ndarray:
         return np.stack(list((pool.map if threads > 1 else map)(one, pixels)))
 
+    # The bindings set themselves up on first use, and deadlock if two threads get there at once.
+    one(np.zeros((*encoder.size, 3), np.uint8))
     return run
 
 
