@@ -26,6 +26,7 @@ from lesion_core.use.prediction import Predictions, Progress
 
 MOST_IMAGES = 100
 _GRID, _SIMILAR = 4, 4
+_FAINT = 0.1  # in log odds: a map of smaller changes stays dim
 
 
 def explanation_page(
@@ -102,7 +103,7 @@ def _features(
 def _heat(image: np.ndarray, drops: np.ndarray) -> np.ndarray:
     windows = _windows(image.shape)
     heat = np.tensordot(drops.clip(0), windows, 1) / (windows.sum(0) + 0.05)
-    heat = (255 * heat / max(heat.max(), 1e-6)).astype(np.uint8)
+    heat = (255 * heat / max(heat.max(), _FAINT)).astype(np.uint8)
     colours = cv2.cvtColor(cv2.applyColorMap(heat, cv2.COLORMAP_INFERNO), cv2.COLOR_BGR2RGB)
     return cv2.addWeighted(image, 0.5, colours, 0.5, 0)
 
