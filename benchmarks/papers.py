@@ -18,7 +18,7 @@ def table(metrics: dict[str, Any]) -> None:
         columns = {"balanced_accuracy": "Balanced accuracy", "step1": "Step 1", "step2": "Step 2"}
     kinds = ("published", "paper's protocol", "leak-free")
     header = [f"{title}, {kinds[0]} | {kinds[1]} | {kinds[2]}" for title in columns.values()]
-    print(f"| System | {' | '.join(header)} | ms |\n|---|{'---|' * 3 * len(columns)}---|")
+    print(f"| System | {' | '.join(header)} |\n|---|{'---|' * 3 * len(columns)}")
     for leaky in metrics["paper_protocol"]:
         cells = []
         for key in columns:
@@ -32,7 +32,7 @@ def table(metrics: dict[str, Any]) -> None:
                 f"{theirs['value']:.3f}",
                 text,
             ]
-        print(f"| {leaky['name']} | {' | '.join(cells)} | {leaky['milliseconds']:.1f} |")
+        print(f"| {leaky['name']} | {' | '.join(cells)} |")
     print(f"\n{metrics['headline']} Chosen: {metrics['chosen']['name']}.", *metrics["notes"])
 
 
