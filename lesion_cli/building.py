@@ -22,7 +22,7 @@ def _flow_options(given: dict[str, Any]) -> dict[str, Any]:
 def _update(goal: str, given: dict[str, Any]) -> None:
     import lesion_flows
 
-    options = _flow_options(given) | {"goal": goal}
+    options = _flow_options(given | {"goal": goal})
     printing.show(lesion_flows.run(**options), given["as_json"], printing.run)
 
 

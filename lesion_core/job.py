@@ -1,7 +1,7 @@
 """One request against one workspace: what there is, and what is still to do."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -66,7 +66,7 @@ class Job:
         self.set_aside = read_set_aside(workspace)
         self.computed: set[str] = set()
         self.relearned: set[str] = set()
-        self.seconds: Counter[str] = Counter()
+        self.seconds: dict[str, float] = defaultdict(float)
         self.worker_seconds: Counter[str] = Counter()
         self.outcome: dict[str, Any] = {}
 

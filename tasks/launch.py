@@ -83,7 +83,7 @@ def _slurm(stack: ExitStack, compute: Compute) -> Any:
         from dask_jobqueue import SLURMCluster
 
     # One worker to a job: Dask does not replace an expired job that held several.
-    options = {"processes": 1} | compute.options
+    options: dict[str, Any] = {"processes": 1} | compute.options
     exports = [f"export {name}={value}" for name, value in _JOB_ENVIRONMENT.items()]
     dashboard = _LOOPBACK["dashboard_address"]
     options["job_script_prologue"] = exports + options.get("job_script_prologue", [])

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from lesion_core.errors import LesionError
@@ -93,7 +93,7 @@ def connected(running: Server) -> Iterator[None]:
     from prefect import get_client
     from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
-    settings = {PREFECT_API_URL: running.api}
+    settings: dict[Any, Any] = {PREFECT_API_URL: running.api}
     settings |= {PREFECT_API_AUTH_STRING: running.auth} if running.auth else {}
     with temporary_settings(settings):
         try:

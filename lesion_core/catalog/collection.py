@@ -110,7 +110,7 @@ class Collection:
             file for file in list_files(list(here.values()), earlier).files if file.content in known
         ]
         away = {place.url for place in self.setup.sources} - here.keys()
-        away -= set(filter(_is_deleted_image, away))
+        away = {url for url in away if not _is_deleted_image(url)}
         self.everything = Listing(
             sorted(files + [file for file in self._saved if file.source in away])
         )

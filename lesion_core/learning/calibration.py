@@ -56,8 +56,8 @@ def fit_rule(dataset: Dataset, recipe: Recipe, scores: np.ndarray) -> Fitted:
         return np.exp(sharpness), power * prior
 
     # Once for the image alone and once with details, like the thresholds below.
-    sharpness, priors = zip(calibrated(scaled), calibrated(scaled + trust * shift), strict=True)
-    rule |= {"sharpness": np.array(sharpness), "prior": np.stack(priors)}
+    both = calibrated(scaled), calibrated(scaled + trust * shift)
+    rule["sharpness"], rule["prior"] = (np.array([own[at] for own in both]) for at in (0, 1))
 
     malignant = _malignant(dataset.classes, recipe)
     if (ill := np.isin(truth, malignant)).any() and len(malignant) < len(dataset.classes):
