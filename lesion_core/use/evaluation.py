@@ -31,7 +31,7 @@ def evaluate(
     files, failed = find_images(several(images))
     catalog = join_files(files, several(tables))
     # The challenge's test sets have no lesion ids, and share no lesion with its training set.
-    if "training" in catalog.unlinked.lower():
+    if "training" in catalog.unlinked.partition(" beside ")[2].lower():
         raise LesionError(
             "Without lesion ids, other pictures of the model's training lesions would be scored as "
             f"new. Put {catalog.unlinked}, or give it as --metadata."
