@@ -73,7 +73,7 @@ def overhead(files: list[Path], labels: str, top: Path) -> None:
 
 
 def workers(files: list[Path], labels: str, top: Path) -> None:
-    images, runs = linked(files[:1000], top / "images"), []
+    images, runs = linked(files[:2000], top / "images"), []
     for count in (1, 2):
         runs.append(
             lesion(
