@@ -4,6 +4,7 @@ This runs as a process of its own, so that workers carry neither torch nor the c
 """
 
 import json
+import math
 import shutil
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from lesion_core.imaging.synthetic import KINDS, draw
 from lesion_core.machine import exit_with_parent
 
 TOLERANCE = 1e-4
+_WEIGHTS_A_PIXEL = 1500
 
 
 def convert(encoder: Encoder, file: Path, folder: Path) -> dict[str, Any]:
@@ -71,7 +73,10 @@ def _samples(encoder: Encoder, count: int) -> np.ndarray:
 def _to_openvino(module: EncoderModule, encoder: Encoder, folder: Path) -> None:
     import openvino
 
-    example = torch.from_numpy(_samples(encoder, 1))
+    # A large network takes longer to read from memory than to run on one small image.
+    weights = sum(parameter.numel() for parameter in module.parameters())
+    batch = 4 if weights > _WEIGHTS_A_PIXEL * math.prod(encoder.size) else 1
+    example = torch.from_numpy(_samples(encoder, batch))
     model = openvino.convert_model(module, example_input=example, input=list(example.shape))
     if encoder.precision == "int8":
         from lesion_core.encoders.quantise import quantise

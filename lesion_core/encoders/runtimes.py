@@ -32,17 +32,19 @@ def on_openvino(folder: Path, encoder: Encoder, threads: int) -> Runtime:
     }
     model = core.compile_model(folder / "model.xml", "CPU", settings)
     local, pool = threading.local(), ThreadPoolExecutor(threads)
+    shape = tuple(model.input().shape)
 
-    def one(image: np.ndarray) -> np.ndarray:
+    def one(batch: np.ndarray) -> np.ndarray:
         if not hasattr(local, "request"):
             local.request = model.create_infer_request()
-        return local.request.infer([image[None]], share_inputs=True)[0][0]
+        return local.request.infer([np.resize(batch, shape)], share_inputs=True)[0][: len(batch)]
 
     def run(pixels: np.ndarray) -> np.ndarray:
-        return np.stack(list((pool.map if threads > 1 else map)(one, pixels)))
+        batches = np.split(pixels, range(shape[0], len(pixels), shape[0]))
+        return np.concatenate(list((pool.map if threads > 1 else map)(one, batches)))
 
     # The bindings set themselves up on first use, and deadlock if two threads get there at once.
-    one(np.zeros((*encoder.size, 3), np.uint8))
+    one(np.zeros(shape, np.uint8))
     return run
 
 

@@ -10,7 +10,7 @@ from lesion_core.store.keys import key_of
 # Raise a stage's version whenever its output changes.
 DECODE_VERSION = 1
 OUTLINE_VERSION = 1
-ENCODE_VERSION = 1
+ENCODE_VERSIONS = {"float32": 1, "bfloat16": 1, "int8": 2}
 
 FACTS = f"facts-{key_of(DECODE_VERSION)}"
 FAILURES = f"failures-{key_of(DECODE_VERSION)}"
@@ -29,7 +29,7 @@ class Encoder(Section):
 
     @cached_property
     def key(self) -> str:
-        return key_of(ENCODE_VERSION, self)
+        return key_of(ENCODE_VERSIONS[self.precision], self)
 
 
 class OutlineSpec(Section):

@@ -70,6 +70,14 @@ def test_without_a_runtime_a_network_runs_on_torch(stand_in, tmp_path, monkeypat
     assert error(runtime(pixels(encoder.size)), expected.numpy()) < 1e-4
 
 
+def test_small_images_go_in_batches_that_change_no_result():
+    encoder = Encoder(weights=resolve("mobilenet-v2"), size=(32, 32), pooling="blocks")
+    (runtime,) = loading.load([encoder], [], 2).values()
+    images = pixels(encoder.size)[[0, 1, 2, 1, 0, 2]]
+    assert 'shape="4,32,32,3"' in (loading.converted(encoder) / "model.xml").read_text()
+    np.testing.assert_array_equal(runtime(images), np.vstack([runtime(i[None]) for i in images]))
+
+
 def test_int8_is_close_but_not_the_same():
     exact = Encoder(weights=resolve("mobilenet-v2"), size=(64, 64), pooling="blocks")
     low = Encoder(**exact.model_dump() | {"precision": "int8"})
