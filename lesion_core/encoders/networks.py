@@ -102,7 +102,7 @@ class Pooled(nn.Module):
         self.flatten = pooling == "flatten"
         self.stop_at_map = self.flatten
         self._pieces: list[Tensor] = []
-        for block in _blocks(network) if pooling == "blocks" else []:
+        for block in blocks_of(network) if pooling == "blocks" else []:
             block.register_forward_hook(self._pool)
 
     def _pool(self, _block: nn.Module, _inputs: Any, out: Tensor) -> None:
@@ -125,7 +125,7 @@ class Pooled(nn.Module):
         return tuple(piece.flatten(1) for piece in pieces)
 
 
-def _blocks(network: Any) -> list[nn.Module]:
+def blocks_of(network: Any) -> list[nn.Module]:
     """Each residual block or, in a network without a flat list of them, each stage's end."""
     stages = getattr(network, "blocks", None) or getattr(network, "stages", None)
     if stages is None and hasattr(network, "layer4"):

@@ -39,8 +39,11 @@ def view_seed(content: str, variant: int) -> list[int]:
     return [int(content[:16], 16), variant]
 
 
-def augment(image: np.ndarray, seed: int | list[int]) -> np.ndarray:
-    """Rotate, resize, flip and crop at random. The same seed gives the same view."""
+def augment(image: np.ndarray, seed: int | list[int], shrink: float = 1) -> np.ndarray:
+    """Rotate, resize, flip and crop at random. The same seed gives the same view.
+
+    Turning blurs. An image that is `shrink` times as large as the view keeps it sharp.
+    """
     random = np.random.default_rng(seed)
     rows, columns = image.shape[:2]
     if random.random() < 0.5:
@@ -50,7 +53,8 @@ def augment(image: np.ndarray, seed: int | list[int]) -> np.ndarray:
     move = move + np.pad(
         random.uniform(-0.06, 0.06, (2, 1)) * [[columns], [rows]], ((0, 0), (2, 0))
     )
-    return cv2.warpAffine(image, move, (columns, rows), borderMode=cv2.BORDER_REFLECT_101)
+    size = round(columns / shrink), round(rows / shrink)
+    return cv2.warpAffine(image, move / shrink, size, borderMode=cv2.BORDER_REFLECT_101)
 
 
 def recolour(image: np.ndarray, seed: list[int]) -> np.ndarray:

@@ -34,6 +34,20 @@ def resample(rows: pd.DataFrame, step: Step, recipe: Recipe) -> pd.DataFrame:
     return rows.iloc[np.sort(np.concatenate(picks))]
 
 
+def epoch_order(rows: pd.DataFrame, even: float, seed: list[int]) -> np.ndarray:
+    """As many places in `rows` as there are rows. With `even` at 0 each comes once, and at 1 all
+    classes come equally often. No row comes again before the rest of its class has come."""
+    random, targets = np.random.default_rng(seed), rows["target"].to_numpy()
+    present, counts = np.unique(targets, return_counts=True)
+    shares = counts ** (1 - even)
+    sizes = np.diff(np.round(shares.cumsum() / shares.sum() * len(rows)).astype(int), prepend=0)
+    picks = [
+        np.resize(random.permutation(np.flatnonzero(targets == target)), size)
+        for target, size in zip(present, sizes, strict=True)
+    ]
+    return random.permutation(np.concatenate(picks))
+
+
 def weights(rows: pd.DataFrame) -> np.ndarray:
     """Every class counts alike, and within a class a much-photographed lesion counts no more."""
     plain = rows.groupby(["group", "target"])["content"].transform("nunique").to_numpy()

@@ -12,11 +12,12 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from lesion_core.encoders.networks import Normalise, backbone, to_bytes
+from lesion_core.encoders.networks import Normalise, backbone, blocks_of, to_bytes
 from lesion_core.encoders.spec import Weights
 from lesion_core.encoders.weights import locate
-from lesion_core.imaging.views import augment, recolour, view_seed
-from lesion_core.learning.dataset import rows_key
+from lesion_core.imaging.views import augment, recolour, resize, view_seed
+from lesion_core.learning import balance
+from lesion_core.learning.dataset import rows_key, stored_rows
 from lesion_core.learning.hierarchy import Scorer, fit_steps
 from lesion_core.learning.lessons import Lesson, store_weights
 from lesion_core.learning.metrics import balanced_loss
@@ -27,6 +28,14 @@ from lesion_core.store.workspace import Workspace
 
 log = logging.getLogger(__name__)
 _HEAD_RATE = 10  # a new head has further to go than pretrained layers
+_SPARE = 1.5
+
+
+def source_size(lesson: Lesson) -> tuple[int, int]:
+    """Of the pictures that training draws its views from."""
+    rows, columns = lesson.recipe.features[lesson.name].size
+    spare = _SPARE if lesson.recipe.training.augment else 1
+    return round(rows * spare), round(columns * spare)
 
 
 def fit_networks(
@@ -47,6 +56,18 @@ def fit_networks(
         return fitted, lambda some: trainer.score(trainer.build(fitted), some)
 
     return fit_steps(lesson.dataset, lesson.recipe, learn)
+
+
+def freeze(network: nn.Module, share: float) -> None:
+    """Keep this share of the blocks as they are, from the first, and every depthwise filter:
+    those hold few of the weights, yet their gradients are slow to compute."""
+    blocks = blocks_of(network)
+    last, learning = blocks[min(round(share * len(blocks)), len(blocks) - 1)], False
+    for layer in network.modules():
+        learning |= layer is last
+        if not learning or getattr(layer, "groups", 1) > 1:
+            for parameter in layer.parameters(recurse=False):
+                parameter.requires_grad = False
 
 
 class Trainer:
@@ -72,6 +93,11 @@ class Trainer:
         file = locate(weights, [self.workspace.weights.url]) if weights else None
         torch.manual_seed(self.settings.seed)
         network = backbone(self.architecture, self.features.size, file).eval()
+        if start and self.settings.freeze:
+            freeze(network, self.settings.freeze)
+        for layer in network.modules():
+            if hasattr(layer, "fused_attn") and self.device == "cpu":
+                layer.fused_attn = False  # its backward pass is several times slower there
         with torch.no_grad():
             width = network(torch.zeros(1, 3, *self.features.size)).shape[1]
         head = nn.Linear(width, 1 if len(self.branches) == 2 else len(self.branches))
@@ -118,10 +144,10 @@ class Trainer:
         peaks = peak, peak * (_HEAD_RATE if self.features.learn == "fine-tune" else 1)
         # Adding each class's log frequency to its output in training leaves the outputs themselves
         # balanced (Menon et al., ICLR 2021), without the noise of large class weights.
-        counts = np.bincount(rows["target"], minlength=len(self.branches)) + 0.5
+        order = balance.epoch_order(rows, settings.even, [settings.seed, epoch])
+        counts = np.bincount(rows["target"].iloc[order], minlength=len(self.branches)) + 0.5
         prior = torch.tensor(np.log(counts / counts.max()), dtype=torch.float32, device=self.device)
         torch.manual_seed(settings.seed + epoch)
-        order = np.random.default_rng([settings.seed, epoch]).permutation(len(rows))
         # Batches of one size: a GPU prepares its kernels anew for each shape.
         size = min(settings.batch_size, len(rows))
         batches = order[: len(rows) // size * size].reshape(-1, size)
@@ -158,18 +184,19 @@ class Trainer:
     ) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
         """Threads prepare the next few batches. Workers are daemons, so cannot start processes."""
 
-        def one(content: str, variant: int) -> np.ndarray:
+        def one(content: str, variant: int, batch: int, place: int) -> np.ndarray:
             if epoch is not None and self.settings.augment:
-                seed = [*view_seed(content, variant), epoch]
-                return recolour(augment(self.pixels[content], seed), seed)
-            plain = self.pixels[content]
+                seed = [self.settings.seed, epoch, batch, place]
+                return recolour(augment(self.pixels[content], seed, _SPARE), seed)
+            plain = resize(self.pixels[content], self.features.size)
             return augment(plain, view_seed(content, variant)) if variant else plain
 
-        def stack(part: pd.DataFrame) -> np.ndarray:
-            return np.stack(list(map(one, part["content"], part["variant"])))
+        def stack(batch: int) -> np.ndarray:
+            rows = enumerate(stored_rows(parts[batch]))
+            return np.stack([one(*row, batch, place) for place, row in rows])
 
         threads = min(12, torch.get_num_threads())
-        return zip(parts, map_ahead(stack, parts, threads, threads), strict=True)
+        return zip(parts, map_ahead(stack, range(len(parts)), threads, threads), strict=True)
 
     def _checkpoint(
         self, model: nn.Module, optimizer: Any, best: dict[str, Tensor], progress: tuple[Any, ...]

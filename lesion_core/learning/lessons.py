@@ -88,10 +88,10 @@ def learn(lesson: Lesson, threads: int = 1) -> None:
     torch.set_num_threads(threads)
     workspace = Workspace(lesson.workspace)
     if lesson.masks is None:
-        from lesion_core.learning.finetune import fit_networks
+        from lesion_core.learning.finetune import fit_networks, source_size
 
         contents = list(dict.fromkeys(lesson.dataset.part("train", "validation")["content"]))
-        pixels = _views(lesson, workspace, contents, lesson.recipe.features[lesson.name].size)
+        pixels = _views(lesson, workspace, contents, source_size(lesson))
         steps, notes = fit_networks(lesson, workspace, dict(zip(contents, pixels, strict=True)))
     else:
         contents, notes = list(lesson.masks), []

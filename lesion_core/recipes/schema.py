@@ -144,6 +144,8 @@ class Training(Section):
     batch_size: int = Field(default=32, ge=2, le=4096)
     learning_rate: Positive = 1e-4
     augment: bool = False
+    freeze: float = Field(default=0.0, ge=0, lt=1)
+    even: float = Field(default=0.0, ge=0, le=1)
     folds: int = Field(default=1, ge=1, le=20)
     seed: int = Field(default=0, ge=0, lt=2**31)
 

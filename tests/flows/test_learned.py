@@ -3,7 +3,10 @@ import logging
 import pytest
 from helpers import KINDS, extract_here, job_for, write_images, write_labels
 from PIL import Image
+from safetensors.numpy import load_file
 
+from lesion_core.encoders.spec import Weights
+from lesion_core.encoders.weights import locate
 from lesion_core.imaging.synthetic import draw
 from lesion_core.learning.lessons import learn
 from lesion_core.learning.model import Model
@@ -59,6 +62,18 @@ def test_training_resumes_from_its_checkpoint_to_the_same_weights(trained, caplo
     learn(lesson)
     assert "resuming after epoch 1" in caplog.text and "epoch 1 of" not in caplog.text
     assert job.specs.lesson(lesson.key)["steps"][0]["weights"] == whole
+
+
+def test_frozen_blocks_keep_their_weights(trained, stand_in):
+    settings = TUNED | {"training": {"max_epochs": 1, "freeze": 0.5, "even": 0.5, "augment": True}}
+    job = job_for(trained.workspace, goal="run", settings=settings)
+    (lesson,) = job.study().network_lessons()
+    learn(lesson)
+    tuned = locate(Weights(**job.specs.lesson(lesson.key)["steps"][0]["weights"]))
+    before, after = load_file(stand_in), load_file(tuned)
+    names = ["conv_stem", "blocks.1.0.conv_pwl", "blocks.4.0.conv_dw", "blocks.4.0.conv_pwl"]
+    same = [(before[f"{name}.weight"] == after[f"{name}.weight"]).all() for name in names]
+    assert same == [True, True, True, False]
 
 
 def test_the_two_step_recipe_runs_all_its_systems_under_both_protocols(tmp_path, stand_in, run):

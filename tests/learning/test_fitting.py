@@ -87,6 +87,17 @@ def test_augmentation_factors_are_given_or_derived_and_capped():
     ]
 
 
+@given(st.lists(st.integers(1, 300), min_size=2, max_size=6), st.sampled_from([0, 0.5, 1]))
+def test_an_epoch_evens_the_classes_and_repeats_no_row_early(counts, even):
+    targets = np.repeat(np.arange(len(counts)), counts)
+    order = balance.epoch_order(pd.DataFrame({"target": targets}), even, [0])
+    shares = np.array(counts) ** (1 - even)
+    assert len(order) == len(targets)
+    assert np.abs(np.bincount(targets[order]) - len(order) * shares / shares.sum()).max() <= 1
+    times = pd.Series(np.bincount(order, minlength=len(targets))).groupby(targets)
+    assert (times.max() - times.min() <= 1).all()
+
+
 def test_figures_agree_with_scikit_learn():
     random = np.random.default_rng(0)
     truth = random.choice(3, 300, p=[0.7, 0.2, 0.1])
