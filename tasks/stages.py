@@ -119,12 +119,11 @@ def learn_networks(job: Job, cluster: Cluster, plan: Callable[[], list[Any]]) ->
 
 @stage("Reduce")
 def reduce(study: "Study", cluster: Cluster) -> None:
-    from lesion_core.learning.systems import prepare_reducer, shared_reductions
+    from lesion_core.learning.reductions import share
+    from lesion_core.learning.systems import shared_reductions
 
-    wanted = (own for experiment in study.experiments() for own in shared_reductions(experiment))
-    stored = set((study.workspace / "artifacts/reducers").names())
-    calls = [(reduction,) for reduction in wanted if reduction.key not in stored]
-    _map(study.job, cluster, "Reduce", prepare_reducer, calls)
+    calls = [(alike, own.rows) for own in study.experiments() for alike in shared_reductions(own)]
+    _map(study.job, cluster, "Reduce", share, calls)
 
 
 @stage("Train")
@@ -132,6 +131,7 @@ def train(study: "Study", cluster: Cluster) -> None:
     """Fit and score the systems side by side, then save the chosen one and its report."""
     from lesion_core.learning import assembly
     from lesion_core.learning.assessment import train_and_assess, with_ensembles
+    from lesion_core.learning.reductions import unshare
     from lesion_core.learning.systems import refit_system
     from lesion_core.report.public import write_report
     from lesion_core.report.summary import summarise
@@ -140,6 +140,7 @@ def train(study: "Study", cluster: Cluster) -> None:
     systems = [system for system in study.recipe.systems if system.classifier != "ensemble"]
     calls = list(itertools.product(experiments, systems))
     results = iter(_map(job, cluster, "Train", train_and_assess, calls))
+    unshare(study.workspace)
     assessed = [
         with_ensembles(experiment, {system.title: next(results) for system in systems})
         for experiment in experiments

@@ -106,7 +106,7 @@ def _uses(study: Study) -> list[str]:
     keys = [spec.key for spec in study.specs.extraction().outlines]
     for experiment in study.experiments() + study.refits():
         keys += [key for own in experiment.keys.values() for key in own]
-        keys += [reduction.key for reduction in shared_reductions(experiment)]
+        keys += [own.key for alike in shared_reductions(experiment) for own in alike]
         fitted = (system for system in study.recipe.systems if system.classifier != "ensemble")
         keys += map(experiment.system_key, fitted)
     return sorted(set(keys))

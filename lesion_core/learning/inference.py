@@ -54,7 +54,8 @@ def reduce(reducer: Fitted, values: np.ndarray) -> np.ndarray:
     if "columns" in reducer:
         values = values[:, reducer["columns"]]
     if "mean" in reducer:
-        values = (values - reducer["mean"]) / reducer["scale"]
+        values = values - reducer["mean"]
+        values /= reducer["scale"]
     if "components" in reducer:
         values = values @ reducer["components"]
     if "embedding" in reducer:  # a row lands where its neighbours lie
@@ -75,7 +76,9 @@ def classify(classifier: Fitted, values: np.ndarray) -> np.ndarray:
 def fuse(inputs: list[Fitted], read: Reader) -> np.ndarray:
     """The feature sets side by side, each reduced to about the same length."""
     parts = [read(part) for part in inputs]
-    return np.hstack(parts) / np.float32(np.sqrt(len(parts)))
+    fused = np.hstack(parts)
+    fused /= np.float32(np.sqrt(len(parts)))
+    return fused
 
 
 def step_scores(steps: list[Fitted], read: Reader) -> list[np.ndarray]:

@@ -19,8 +19,9 @@ from lesion_core.learning.dataset import (
     split_images,
 )
 from lesion_core.learning.lessons import Lesson, exposure, find_masks, has_leaked
+from lesion_core.learning.reductions import TRAIN_VERSION
 from lesion_core.learning.split import Ledger, given_roles
-from lesion_core.learning.systems import TRAIN_VERSION, Experiment
+from lesion_core.learning.systems import Experiment
 from lesion_core.recipes.schema import Recipe
 from lesion_core.store.keys import key_of
 from lesion_core.store.results import Row

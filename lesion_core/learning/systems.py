@@ -1,8 +1,9 @@
 """Training one system: reduce, fuse and classify at each step, with every fit cached by key."""
 
 import time
+from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,15 +14,14 @@ from lesion_core.extraction.tables import encoder_milliseconds
 from lesion_core.learning import balance
 from lesion_core.learning.dataset import Dataset, stored_rows, with_targets
 from lesion_core.learning.hierarchy import Scorer, fit_steps, folds
-from lesion_core.learning.inference import Fitted, class_scores, classify, fuse, reduce
-from lesion_core.learning.reducers import MAX_ROWS, fit_reducer, width_of
-from lesion_core.recipes.schema import Recipe, Reduce, System
+from lesion_core.learning.inference import Fitted, class_scores, classify, fuse
+from lesion_core.learning.reducers import MAX_ROWS, width_of
+from lesion_core.learning.reductions import TRAIN_VERSION, Reduction, reduced, reducer_of
+from lesion_core.recipes.schema import Recipe, System
 from lesion_core.store.keys import key_of
 from lesion_core.store.packing import pack, unpack
 from lesion_core.store.results import ResultSet, Row
 from lesion_core.store.workspace import Workspace
-
-TRAIN_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -65,18 +65,6 @@ class Experiment:
         return key_of(TRAIN_VERSION, self.dataset.fitting_key, inputs, classifier, how, paper)
 
 
-class Reduction(NamedTuple):
-    workspace: str
-    features: str
-    settings: Reduce
-    rows: list[Row]
-    seed: int
-
-    @property
-    def key(self) -> str:
-        return key_of(TRAIN_VERSION, *self[1:])
-
-
 class Scored(NamedTuple):
     """A system's log probabilities on the validation rows, then the test rows."""
 
@@ -106,35 +94,20 @@ def reductions(
     return found
 
 
-def shared_reductions(experiment: Experiment) -> list[Reduction]:
-    """Those of the first step, which systems have in common, so are best fitted beforehand."""
+def shared_reductions(experiment: Experiment) -> list[list[Reduction]]:
+    """Those of the first step, which systems have in common, so are best done beforehand.
+
+    They are in lists that read the same features and rows.
+    """
     dataset, recipe = experiment.dataset, experiment.recipe
     train = with_targets(dataset.part("train"), dataset.steps[0])
-    found = {
-        reduction.key: reduction
-        for rows, _ in folds(dataset, recipe, 0, train)
-        for system in recipe.systems
-        if system.classifier not in ("head", "ensemble")
-        for reduction in reductions(experiment, system, 0, rows)
-    }
-    return list(found.values())
-
-
-def reducer_of(reduction: Reduction, results: ResultSet | None = None) -> Fitted:
-    workspace = Workspace(reduction.workspace)
-
-    def fit() -> bytes:
-        values = (results or ResultSet(workspace.results(reduction.features))).values(
-            reduction.rows
-        )
-        return pack(fit_reducer(values, reduction.settings, reduction.seed))
-
-    return unpack(workspace.cached("reducers", reduction.key, "npz", fit))
-
-
-def prepare_reducer(reduction: Reduction, threads: int = 1) -> None:
-    with threadpool_limits(threads):
-        reducer_of(reduction)
+    found: dict[str, dict[str, Reduction]] = defaultdict(dict)
+    for rows, _ in folds(dataset, recipe, 0, train):
+        for system in recipe.systems:
+            if system.classifier not in ("head", "ensemble"):
+                for own in reductions(experiment, system, 0, rows):
+                    found[key_of(own.features, own.rows)][own.key] = own
+    return [list(alike.values()) for alike in found.values()]
 
 
 def refit_system(experiment: Experiment, system: System, threads: int = 1) -> None:
@@ -191,10 +164,8 @@ class _Fitter:
 
         def read(part: Fitted) -> np.ndarray:
             if part["id"] not in self._reduced:  # one read of the store serves every role
-                shrink = partial(reduce, part["reducer"])
-                self._reduced[part["id"]] = self.results(part["key"]).values(
-                    list(self._places), shrink
-                )
+                results, every = self.results(part["key"]), list(self._places)
+                self._reduced[part["id"]] = reduced(self.workspace, part, results, every)
             return self._reduced[part["id"]][places]
 
         return fuse(inputs, read)
