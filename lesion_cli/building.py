@@ -107,8 +107,11 @@ def serve(
     port: Annotated[int | None, Option(min=0, max=65535, help="For the UI; 4200 if free.")] = None,
     labels: o.Labels = None,
     metadata: o.Metadata = None,
+    masks: o.Masks = None,
     recipe: o.Recipe = None,
     encoders: o.Encoders = None,
+    swap: o.Swaps = None,
+    precision: o.Precision = None,
     settings: o.Settings = None,
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
@@ -119,7 +122,8 @@ def serve(
     from lesion_core.recipes.loading import Changes
     from lesion_flows import serving
 
-    changes = Changes(recipe, encoders or (), {}, o.settings_of(settings))
-    request = Request("schedule", images or (), labels or (), metadata or (), (), changes)
+    chosen = o.settings_of(settings, precision=precision)
+    changes = Changes(recipe, encoders or (), o.pairs("--swap", swap), chosen)
+    request = Request("schedule", images or (), labels or (), metadata or (), masks or (), changes)
     schedule = serving.Schedule(cron, every, timezone)
     serving.serve(workspace, request, schedule, port, workers, scheduler, cluster)
