@@ -1,15 +1,18 @@
 """The commands as whole processes, on a large collection.
 
 python benchmarks/commands.py IMAGES LABELS [increments] [overhead] [workers] [predict] [recipes]
+    [interfaces] [whole]
 """
 
 import statistics
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
-from harness import LESION, PAPER_VIEW, THREE, lesion, linked, measure, pictures
+from harness import LESION, PAPER_VIEW, THREE, lesion, linked, measure, pictures, report
 
 from lesion_core.extraction.shard import ON_IMAGES
 
@@ -23,6 +26,24 @@ for name, size in (("convnext_tiny.fb_in22k", 224), ("vit_small_patch14_dinov2.l
     with torch.inference_mode():
         print(network(timm.data.create_transform(size)(image)[None]).softmax(1))
 """
+FROM_PYTHON = """
+import sys, lesion_flows
+lesion_flows.extract(sys.argv[1], workspace=sys.argv[2], recipe="fast")
+"""
+ONE_EPOCH = "--set=training.max_epochs=1"
+WHOLE = {
+    "demo": [],
+    "fast": [],
+    "default": [],
+    "best": [ONE_EPOCH],
+    "two-step-2024": [ONE_EPOCH, "--set=balance.max_rows=100"],
+    "fusion-2024": [
+        ONE_EPOCH,
+        "--set=balance.max_factor=1",
+        "--swap=mobilenet-v1=mobilenet-v2",
+        "--swap=vgg19=vgg16",
+    ],
+}
 
 
 def median(*command: Any) -> float:
@@ -102,8 +123,44 @@ def recipes(files: list[Path], labels: str, top: Path) -> None:
         print(f"{name}: {1000 * (spent[ON_IMAGES] - spent['load']) / 256:.1f} CPU ms an image")
 
 
+def interfaces(files: list[Path], labels: str, top: Path) -> None:
+    """The `fast` recipe's extraction, through each way in."""
+    for count in (10, 1000):
+        images = linked(files[-count:], top / f"images{count}")
+        times = {
+            "command": lesion("extract", images, "--recipe=fast", "-w", top / f"c{count}").seconds,
+            "Python": measure(sys.executable, "-c", FROM_PYTHON, images, top / f"p{count}").seconds,
+            "scheduled": scheduled(images, top / f"s{count}"),
+        }
+        print(f"{count} images:", {name: round(seconds, 1) for name, seconds in times.items()})
+
+
+def scheduled(images: Path, workspace: Path) -> float:
+    """The first run of `lesion serve`, from when its server is up."""
+    command = [LESION, "serve", images, "-w", workspace, "--recipe=fast", "--every=1d", "--port=0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        assert server.stderr
+        next(line for line in server.stderr if "Serving" in line)
+        start = time.perf_counter()
+        next(line for line in server.stderr if " reused" in line)
+        seconds = time.perf_counter() - start
+        server.terminate()
+        server.communicate()
+    return seconds
+
+
+def whole(files: list[Path], labels: str, top: Path) -> None:
+    """Every recipe from 100 images to its report, with one epoch for any network that it learns."""
+    images = linked(files[:: len(files) // 100][:100], top / "images")
+    for name, options in WHOLE.items():
+        report(
+            name, "run", images, "--labels", labels, "-w", top / name, "--recipe", name, *options
+        )
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (increments, overhead, workers, predict, recipes)}
+    every = increments, overhead, workers, predict, recipes, interfaces, whole
+    parts = {part.__name__: part for part in every}
     for name in sys.argv[3:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
             parts[name](pictures(Path(sys.argv[1])), sys.argv[2], Path(scratch))

@@ -57,6 +57,17 @@ def lesion(*arguments: Any, watch: bool = True) -> Measured:
     return measure(LESION, *arguments, "--json", watch=watch)
 
 
+def report(name: str, *arguments: Any) -> None:
+    run = lesion(*arguments)
+    stages = {stage: round(s) for stage, s in run.result["seconds"]["stages"].items()}
+    memory = f"{run.largest:.2f} GB in one process and {run.total:.1f} in all"
+    print(
+        f"{name}: {run.seconds:.1f} s, {memory}, {run.result['computed']} computed",
+        stages,
+        flush=True,
+    )
+
+
 def pictures(folder: Path) -> list[Path]:
     return sorted(folder.resolve().glob("*.jpg"))
 

@@ -3,17 +3,22 @@
 python benchmarks/scale.py files IMAGES [RECIPE]   25,331 files: IMAGES and altered copies
 python benchmarks/scale.py rows COUNT...           made-up features of the default recipe's widths
 python benchmarks/scale.py sizes IMAGE...          the imaging stages on each file
+python benchmarks/scale.py memory IMAGE            three networks on enlargements of it
+python benchmarks/scale.py fits WORKSPACE          each reducer and classifier, on its first set
 """
 
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 import simplejpeg
-from harness import lesion, linked, pictures
+from harness import PAPER_VIEW, THREE, linked, pictures, report
+from sklearn.utils.class_weight import compute_sample_weight
+from threadpoolctl import threadpool_limits
 
 from lesion_core.catalog.listing import list_files
 from lesion_core.catalog.vocabulary import ISIC_CLASSES
@@ -21,8 +26,13 @@ from lesion_core.encoders.spec import FACTS
 from lesion_core.extraction.compute import Scene
 from lesion_core.extraction.tables import write_results
 from lesion_core.job import Job, Request
+from lesion_core.learning.classifiers import fit_classifier
+from lesion_core.learning.inference import reduce
+from lesion_core.learning.reducers import fit_reducer
 from lesion_core.machine import cores, map_ahead
+from lesion_core.recipes.schema import Classifiers, Reduce, System
 from lesion_core.store.workspace import Workspace
+from lesion_core.use.export import Features
 
 MISSION = 25_331
 SHARES = np.array([0.18, 0.51, 0.13, 0.035, 0.1, 0.01, 0.01, 0.025])
@@ -35,14 +45,6 @@ def write_labels(path: Path, names: list[str]) -> np.ndarray:
     rows = (f"{name},{ISIC_CLASSES[targets[at]]},L{at // 2}" for at, name in enumerate(names))
     path.write_text("\n".join(["image,label,lesion_id", *rows]))
     return targets
-
-
-def report(name: str, *arguments: object) -> None:
-    run = lesion(*arguments)
-    stages = {
-        stage: round(s) for stage, s in run.result.get("seconds", {}).get("stages", {}).items()
-    }
-    print(f"{name}: {run.seconds:.1f} s, {run.total:.1f} GB in all processes {stages}", flush=True)
 
 
 def files(top: Path, folder: str, recipe: str = "default") -> None:
@@ -129,6 +131,41 @@ def sizes(top: Path, *paths: str) -> None:
         )
 
 
+def memory(top: Path, path: str) -> None:
+    """Up to the largest pictures that are accepted."""
+    kinds = [(4000, 3000, "jpg", 128), (11_500, 8600, "png", 4), (6900, 5200, "webp", 4)]
+    for width, height, suffix, count in kinds:
+        (images := top / suffix).mkdir()
+        large = cv2.resize(cv2.imread(path), (width, height))
+        data = cv2.imencode(f".{suffix}", large)[1]
+        for at in range(count):  # bytes after the end make each a new image
+            (images / f"{at}.{suffix}").write_bytes(data.tobytes() + bytes(at))
+        name, workspace = f"{count} of {width}x{height} {suffix}", top / f"w-{suffix}"
+        report(name, "extract", images, "-w", workspace, *PAPER_VIEW, *THREE)
+
+
+def fits(top: Path, workspace: str) -> None:
+    """On one core, as each worker has."""
+    features = Features(workspace)
+    targets = np.unique(features.rows["label"], return_inverse=True)[1]
+    train = (features.rows["split"] == "train").to_numpy()
+    values = features.numpy(features.names[0])
+    print(f"{train.sum():,} rows of {values.shape[1]:,} features")
+    with threadpool_limits(1):
+        for method in ("tsne", "tsne-select", "pca"):
+            start = time.perf_counter()
+            reducer = fit_reducer(values[train], Reduce(method=method, size=512, whiten=0.4))
+            print(f"{method}: {time.perf_counter() - start:.1f} s")
+        values = reduce(reducer, values)
+        weights = compute_sample_weight("balanced", targets[train]).astype(np.float32)
+        fit, held = (values[train], targets[train], weights), (values[~train], targets[~train])
+        for name in Classifiers.model_fields:
+            start = time.perf_counter()
+            fit_classifier(System(classifier=name), Classifiers(), fit, held, targets.max() + 1)
+            print(f"{name}: {time.perf_counter() - start:.1f} s")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        {"files": files, "rows": rows, "sizes": sizes}[sys.argv[1]](Path(scratch), *sys.argv[2:])
+        parts: dict[str, Any] = {own.__name__: own for own in (files, rows, sizes, memory, fits)}
+        parts[sys.argv[1]](Path(scratch), *sys.argv[2:])
