@@ -2,7 +2,7 @@
 
 python benchmarks/accuracy.py fifth METADATA.csv > fifth.csv   the split, for --metadata
 python benchmarks/accuracy.py ingredients WORKSPACE            of the default recipe
-python benchmarks/accuracy.py compare WORKSPACE...             each set of features, by itself
+python benchmarks/accuracy.py compare WORKSPACE...             each set, in several precisions
 python benchmarks/accuracy.py unknown WORKSPACE                leave each class out in turn
 """
 
@@ -18,7 +18,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 from lesion_core.learning import balance
 from lesion_core.learning.classifiers import fit_classifier
 from lesion_core.learning.inference import classify, reduce, softmax
-from lesion_core.learning.metrics import Resampled, measure
+from lesion_core.learning.metrics import Resampled, figure, mean_of_classes, measure
 from lesion_core.learning.novelty import fit_novelty, unfamiliarity
 from lesion_core.learning.reducers import fit_reducer
 from lesion_core.recipes.schema import Classifiers, Reduce, System
@@ -86,13 +86,19 @@ def ingredients(workspace: str) -> None:
 
 
 def compare(*workspaces: str) -> None:
-    for workspace in workspaces:
-        features = Features(workspace)
-        folds = Folds(features.rows)
-        for name in features.names:
-            folds.show(
-                f"{workspace} {name}", folds.scores([folds.reduced(features.numpy(name))]), 0.4
-            )
+    """On all images, since nothing is chosen. Changes are from the first workspace, paired."""
+    every = list(map(Features, workspaces))
+    folds = Folds(every[0].rows)
+    for name in every[0].names:
+        means = []
+        for workspace, features in zip(workspaces, every, strict=True):
+            assert features.rows["image"].equals(folds.rows["image"])
+            scores = folds.scores([folds.reduced(features.numpy(name))])
+            folds.show(f"{name} in {workspace}", scores)
+            recalls = folds.draws.recalls(folds.truth, scores.argmax(1), len(folds.classes))
+            means.append(mean_of_classes(recalls))
+            change = figure(100 * (means[-1] - means[0]))
+            print("  {value:+.2f} points ({low:+.2f} to {high:+.2f})".format(**change))
 
 
 def unknown(workspace: str) -> None:

@@ -43,7 +43,7 @@ def _learn(job: Job, cluster: Cluster) -> None:
         stages.learn_networks(job, cluster, study.network_lessons)
         stages.extract(job, cluster, job.first_pass, "Extract with the learned networks")
     if study.second_pass().items:
-        stages.extract(job, cluster, study.second_pass, "Extract for training")
+        stages.extract(job, cluster, study.second_pass, "Extract for the systems")
     if not study.is_trained():
         stages.reduce(study, cluster)
         stages.train(study, cluster)

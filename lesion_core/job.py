@@ -199,7 +199,7 @@ class Job:
         files = checksum("\n".join(f"{file.url} {file.content}" for file in self.files).encode())
         tables = [checksum(data) for data in self.tables.values()]
         state = self.workspace.url, len(History(self.workspace).events)
-        how = self.recipe, self.specs.columns(), self.specs.learns_edges
+        how = self.recipe, self.specs.feature_keys(), self.specs.learns_edges
         return key_of(__version__, files, tables, how, state, self.request.goal == "schedule")
 
     def _as_last_time(self) -> dict[str, Any] | None:

@@ -61,12 +61,13 @@ def lesson_cost(lesson: "Lesson") -> float:
     recipe, dataset = lesson.recipe, lesson.dataset
     if lesson.masks:
         cost = _cost("edges", (EDGE_SIZE, EDGE_SIZE))
-        views = len(lesson.masks) * recipe.segmentation.edge_epochs
+        views: float = len(lesson.masks) * recipe.segmentation.edge_epochs
     else:
         cost = _cost(
             lesson.start.architecture if lesson.start else "", recipe.features[lesson.name].size
         )
-        views = recipe.training.max_epochs * sum(
+        epochs = recipe.training.max_epochs * (1 - recipe.training.freeze)
+        views = epochs * sum(
             len(fit)
             for at, step in enumerate(dataset.steps)
             for fit, _ in folds(dataset, recipe, at, with_targets(dataset.part("train"), step))

@@ -94,14 +94,21 @@ class Specs:
             ]
         return found
 
+    def feature_keys(self) -> list[str]:
+        return [spec.key for own in self.features().values() for spec in own]
+
     def extraction(self) -> Extraction:
-        specs = [spec for own in self.features().values() for spec in own]
+        """What is computed for every image."""
+        specs = [spec for own in self._kept().values() for spec in own]
         return Extraction.of(specs, self.outline())
 
     def columns(self) -> dict[str, str]:
         """The key of each set of features, by the name that exports give it."""
         return {
             name if len(specs) == 1 else f"{name}-step{at + 1}": spec.key
-            for name, specs in self.features().items()
+            for name, specs in self._kept().items()
             for at, spec in enumerate(specs)
         }
+
+    def _kept(self) -> dict[str, list[FeatureSpec]]:
+        return {name: own for name, own in self.features().items() if name in self.recipe.kept}

@@ -70,9 +70,15 @@ def save(study: Study, experiment: Experiment, assessed: dict[str, Assessed], na
     for step in (step for member in fitted for step in member["steps"]):
         step["inputs"] = [shared.setdefault(part["id"], part) for part in step["inputs"]]
     # The first set also tells unfamiliar images, which a network's inner blocks do best.
-    inner = [name for name, own in study.recipe.features.items() if own.pooling == "blocks"]
-    inputs = [experiment.keys[name][0] for name in inner[:1]]
-    inputs += [part["key"] for part in shared.values()]
+    inputs = [part["key"] for part in shared.values()]
+    describing = min(
+        study.recipe.kept,
+        key=lambda own: (
+            study.recipe.features[own].pooling != "blocks",
+            experiment.keys[own][0] not in inputs,
+        ),
+    )
+    inputs.insert(0, experiment.keys[describing][0])
     specs = {spec.key: spec for own in study.features(experiment.dataset).values() for spec in own}
     extraction = Extraction.of([specs[key] for key in inputs], study.specs.outline())
     publish((encoder.weights for encoder in extraction.encoders), workspace.weights)

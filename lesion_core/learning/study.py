@@ -123,7 +123,7 @@ class Study:
         return self.specs.features(self._apart(dataset))
 
     def second_pass(self) -> Pass:
-        """Augmented views of training images, and the features of the comparison's networks."""
+        """Augmented views of training images, and features that only some images need."""
         rows: dict[str, list[Row]] = {}
         for experiment in self.experiments() + self.refits():
             for key, wanted in experiment.wanted().items():

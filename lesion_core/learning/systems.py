@@ -41,14 +41,21 @@ class Experiment:
         views = balance.with_views(train, balance.factors(train, self.recipe.balance))
         return list(dict.fromkeys(stored_rows(self.dataset.rows) + stored_rows(views)))
 
+    def rows_for(self, system: System) -> list[Row]:
+        """A network's own head is not fitted again, so it needs no augmented views."""
+        if system.classifier != "head":
+            return self.rows
+        kept = self.recipe.features_of(system)[0] in self.recipe.kept
+        rows = self.dataset.rows if kept else self.dataset.part("validation", "test")
+        return list(dict.fromkeys(stored_rows(rows)))
+
     def wanted(self) -> dict[str, list[Row]]:
-        """A network that serves only through its own head needs no features of augmented views."""
-        plain, wanted = stored_rows(self.dataset.rows), {}
+        wanted = {}
         systems = [s for s in self.recipe.systems if s.classifier != "ensemble"]
         for system in sorted(systems, key=lambda system: system.classifier != "head"):
             for name in self.recipe.features_of(system):
                 for key in self.keys[name]:
-                    wanted[key] = plain if system.classifier == "head" else self.rows
+                    wanted[key] = self.rows_for(system)
         return wanted
 
     def system_key(self, system: System) -> str:
@@ -136,10 +143,7 @@ class _Fitter:
         self.experiment, self.system, self.threads = experiment, system, threads
         self.workspace = Workspace(experiment.workspace)
         self.notes: list[str] = []
-        rows = (
-            stored_rows(experiment.dataset.rows) if system.classifier == "head" else experiment.rows
-        )
-        self._places = {row: at for at, row in enumerate(dict.fromkeys(rows))}
+        self._places = {row: at for at, row in enumerate(experiment.rows_for(system))}
         self._sets: dict[str, ResultSet] = {}
         self._reduced: dict[str, np.ndarray] = {}
 

@@ -197,6 +197,17 @@ class Recipe(Section):
     def features_of(self, system: System) -> list[str]:
         return system.features or [n for n, f in self.features.items() if f.learn == "frozen"]
 
+    @property
+    def kept(self) -> list[str]:
+        """The sets that are stored for every image. One that only its own head reads is needed
+        for held-out images alone, unless there is no other set to describe the images by."""
+        fitted = (
+            system for system in self.systems if system.classifier not in ("head", "ensemble")
+        )
+        read = {name for system in fitted for name in self.features_of(system)}
+        names = [n for n, own in self.features.items() if own.learn == "frozen" or n in read]
+        return names or list(self.features)
+
     def members_of(self, system: System) -> list[str]:
         return system.members or [s.title for s in self.systems if s.classifier != "ensemble"]
 

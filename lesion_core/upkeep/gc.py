@@ -90,8 +90,7 @@ def _remove_unreferenced(collection: Collection) -> int:
     history, keys, weights = History(workspace), {FACTS, FAILURES}, set()
     if setup.recipe:
         specs = Specs(workspace, parse_recipe(setup.recipe), setup.weights, bool(setup.masks))
-        extraction = specs.extraction()
-        keys |= {spec.key for spec in extraction.outlines + extraction.features}
+        keys |= {*specs.feature_keys(), *(spec.key for spec in specs.extraction().outlines)}
     weights |= set(map(file_name, setup.weights.values()))
     for name in workspace.models.names():
         if f"models/{name}/{CARD}" in files:

@@ -10,6 +10,7 @@ from lesion_core.encoders.weights import locate
 from lesion_core.imaging.synthetic import draw
 from lesion_core.learning.lessons import learn
 from lesion_core.learning.model import Model
+from lesion_core.upkeep.gc import collect_garbage
 from lesion_core.use.export import Features
 from lesion_core.use.prediction import predict
 from lesion_core.use.segmentation import segment_images
@@ -39,6 +40,16 @@ def test_a_learned_network_is_pinned_until_asked_or_until_it_would_leak(trained,
     )
     run(workspace=trained.workspace, metadata=own_split)
     assert len({first, second, weights()}) == 3
+
+
+def test_a_set_that_only_its_head_reads_skips_the_training_images(trained, run):
+    result = run(workspace=trained.workspace, settings=TUNED | {"systems": TUNED["systems"][:1]})
+    features = Features(trained.workspace)
+    assert result["computed"] == features.rows["split"].isin(["validation", "test"]).sum()
+    assert (features.names, len(features.rows)) == (["whole", "lesion"], 126)
+    assert len(predict(trained.images, trained.workspace).ids) == 126
+    collect_garbage(trained.workspace)
+    assert run(workspace=trained.workspace, settings={"refer.sensitivity": 0.9})["computed"] == 0
 
 
 class Interrupt(logging.Handler):
