@@ -109,7 +109,7 @@ def save(study: Study, experiment: Experiment, assessed: dict[str, Assessed], na
 
 def _uses(study: Study) -> list[str]:
     """The keys of the stored results and fits behind the model's report, which `gc` keeps."""
-    keys = [spec.key for spec in study.specs.extraction().outlines]
+    keys = [study.evaluated_id(), *(spec.key for spec in study.specs.extraction().outlines)]
     for experiment in study.experiments() + study.refits():
         keys += [key for own in experiment.keys.values() for key in own]
         keys += [own.key for alike in shared_reductions(experiment) for own in alike]

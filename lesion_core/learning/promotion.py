@@ -62,9 +62,7 @@ def _is_no_worse(study: Study, new: str, current: str) -> tuple[bool, str]:
     prints = [study.fingerprints[content] for content in rows["content"]]
     trained = np.any([model.has_seen(ties, prints, ["train"]) for model in models], axis=0)
     rows = rows[~rows["group"].isin(rows["group"][trained])]
-    by_content = {file.content: file for file in study.job.files}
-    files = [by_content[content] for content in rows["content"]]
-    decisions = []
+    files, decisions = study.files_of(rows), []
     for model in models:
         predictions = predict_files(model, files, workspace=workspace)
         called = [model.classes[at] for at in predictions.answer.decisions]

@@ -1,6 +1,7 @@
 """Reducers of stored features, and the reduced rows that systems share while they train."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -30,20 +31,23 @@ class Reduction(NamedTuple):
         return key_of(TRAIN_VERSION, *self[1:])
 
 
-def reducer_of(reduction: Reduction, results: ResultSet) -> Fitted:
+def reducer_of(reduction: Reduction, read: Callable[[], np.ndarray]) -> Fitted:
+    """`read` gives the features of the reduction's rows."""
+
     def fit() -> bytes:
-        values = results.values(reduction.rows)
-        return pack(fit_reducer(values, reduction.settings, reduction.seed))
+        return pack(fit_reducer(read(), reduction.settings, reduction.seed))
 
     return unpack(Workspace(reduction.workspace).cached("reducers", reduction.key, "npz", fit))
 
 
 def share(reductions: Sequence[Reduction], rows: list[Row], threads: int = 1) -> None:
-    """Fit these reducers of one set, and put `rows` through them all in one read of the store."""
+    """Fit these reducers of one sample, and put `rows` through them all in one read."""
     workspace = Workspace(reductions[0].workspace)
     results = ResultSet(workspace.results(reductions[0].features))
     with threadpool_limits(threads):
-        fitted = [(own, reducer_of(own, results)) for own in reductions]
+        sample = cache(lambda: results.values(reductions[0].rows))
+        fitted = [(own, reducer_of(own, sample)) for own in reductions]
+        sample.cache_clear()
         reducers = {key_of(own.key, rows): f for own, f in fitted if own.settings.method != "none"}
         if set(reducers) <= set((workspace / f"artifacts/{_SHARED}").names()):
             return

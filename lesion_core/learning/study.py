@@ -3,8 +3,11 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
 from lesion_core.catalog.groups import with_groups
 from lesion_core.catalog.join import Catalog
+from lesion_core.catalog.listing import File
 from lesion_core.encoders.spec import Extraction, FeatureSpec, ViewSpec
 from lesion_core.errors import LesionError
 from lesion_core.extraction.passes import Pass
@@ -118,6 +121,11 @@ class Study:
     def refits(self) -> list[Experiment]:
         """The leak-free experiment with every labelled image in training, if that is asked for."""
         return list(map(self._experiment, self.refit_datasets))
+
+    def files_of(self, rows: pd.DataFrame) -> list[File]:
+        """One for each content, in the order in which they were stored: it reads each part once."""
+        wanted = set(rows["content"])
+        return list({f.content: f for f in self.job.files if f.content in wanted}.values())
 
     def features(self, dataset: Dataset) -> dict[str, list[FeatureSpec]]:
         return self.specs.features(self._apart(dataset))

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -185,7 +185,7 @@ class _Fitter:
         for name, wanted in zip(
             names, reductions(self.experiment, self.system, at, rows), strict=True
         ):
-            reducer = reducer_of(wanted, self.results(wanted.features))
+            reducer = reducer_of(wanted, partial(self.results(wanted.features).values, wanted.rows))
             inputs.append({"id": wanted.key, "key": wanted.features, "reducer": reducer})
             if wanted.settings.method in ("pca", "tsne-select") and (
                 width_of(reducer) < wanted.settings.size

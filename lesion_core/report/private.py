@@ -14,13 +14,14 @@ from lesion_core.imaging.views import view
 from lesion_core.learning.model import Model
 from lesion_core.report.pages import render, thumbnail
 from lesion_core.store.folder import Folder
+from lesion_core.store.packing import pack, unpack
 from lesion_core.use.prediction import predict_files
 
 if TYPE_CHECKING:
     from lesion_core.learning.study import Study
 
 PAGE = "private.html"
-_PICTURES, _LINES, _SCORED = 12, 500, 5000
+_PICTURES, _LINES, _SCORED = 12, 500, 2000
 
 
 def write_private_page(study: "Study", folder: Folder) -> None:
@@ -57,13 +58,16 @@ def write_private_page(study: "Study", folder: Folder) -> None:
     worst = (doubtful[: _PICTURES // 2] + ragged)[:_PICTURES]
     spread = images.iloc[np.argsort(images.groupby("label").cumcount(), kind="stable")[:_PICTURES]]
     failed, duplicates = study.job.failed, _duplicates(study)
+    mistakes = study.workspace.cached(
+        "mistakes", study.evaluated_id(), "npz", lambda: pack(_mistakes(study))
+    )
     page = render(
         PAGE,
         model=study.model_id(),
         gallery=[card(content) for content in spread.index],
         doubtful=len(doubtful),
         masks=[card(content, outlines[content].doubt or "a ragged outline") for content in worst],
-        mistakes=[card(content, remark) for content, remark in _mistakes(study)],
+        mistakes=[card(content, remark) for content, remark in unpack(mistakes)],
         duplicates=duplicates,
         failed=failed,
         skipped=study.job.listing.skipped,
@@ -82,8 +86,7 @@ def _mistakes(study: "Study") -> list[tuple[str, str]]:
     """The test images that were called wrongly with the most confidence."""
     model = Model(study.workspace.models.url_of(study.evaluated_id()))
     test = study.dataset.part("test")[:_SCORED]
-    files = {file.content: file for file in study.job.files}
-    predictions = predict_files(model, [files[c] for c in test["content"]], None, study.workspace)
+    predictions = predict_files(model, study.files_of(test), None, study.workspace)
     given, labels, found = (
         predictions.answer,
         dict(zip(test["content"], test["label"], strict=True)),

@@ -62,7 +62,7 @@ def test_a_changed_label_or_classifier_retrains_and_extracts_nothing(trained, ru
     second = run(workspace=trained.workspace, goal="train")
     third = run(workspace=trained.workspace, classifier=ExtraTreesClassifier(20))
     assert second["computed"] == third["computed"] == 0
-    assert sorted(os.listdir(trained.workspace / "artifacts")) == ["reducers", "systems"]
+    assert not (trained.workspace / "artifacts/reduced").exists()
     assert sum(part["images"] for part in metrics_of(second)["data"]["split"].values()) == 125
     assert [own["name"] for own in third["systems"]] == ["ExtraTreesClassifier"]
     assert metrics_of(third)["previous"]["model"] == metrics_of(second)["model"]
