@@ -114,13 +114,13 @@ def predict(files: list[Path], labels: str, top: Path) -> None:
 
 
 def recipes(files: list[Path], labels: str, top: Path) -> None:
-    images = linked(files[:256], top / "images")
+    images = linked(files[:1000], top / "images")
     named = {name: [f"--recipe={name}"] for name in ("fast", "default")} | {
         "three": PAPER_VIEW + THREE
     }
     for name, options in named.items():
         spent = lesion("extract", images, "-w", top / name, *options).result["seconds"]["workers"]
-        print(f"{name}: {1000 * (spent[ON_IMAGES] - spent['load']) / 256:.1f} CPU ms an image")
+        print(f"{name}: {spent[ON_IMAGES] - spent['load']:.1f} CPU ms an image")
 
 
 def interfaces(files: list[Path], labels: str, top: Path) -> None:

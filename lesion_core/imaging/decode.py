@@ -3,9 +3,10 @@
 import io
 import re
 import struct
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
 import cv2
@@ -29,6 +30,8 @@ MAX_ASPECT = 4
 # Pillow holds four full-size copies of a WebP file, so the same memory buys fewer pixels.
 _MAX_WEBP_PIXELS = 36_000_000
 _BAND_PIXELS = 2_000_000
+_HUGE_PIXELS = 16_000_000
+_huge = threading.Lock()
 _ORIENTATION = 0x0112
 _SCAN = 0xDA
 
@@ -45,6 +48,8 @@ _MARKER = re.compile(rb"\xff[^\x00\xff]")
 _END_OF_SCAN = re.compile(rb"\xff[^\x00\xff\xd0-\xd7]")
 _LOST_DATA = re.compile(r"premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
 
+# malloc keeps smaller blocks for the thread that freed them, so each would hold a huge picture.
+Image.core.set_block_size(64 << 20)
 # Odd metadata is harmless here. A filter for each call would not be safe across threads.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImagePlugin")
 
@@ -63,8 +68,7 @@ def decode(data: bytes, *, size: int | None = None) -> Picture:
     With `size`, the picture is reduced until its shorter side is at most `size` and its longer
     side at most `4 * size`. It is never enlarged. Raises `UnreadableImage`.
     """
-    with _refusing():
-        image = _open(data)
+    with _refusing(), _in_turn(image := _open(data)):
         if min(image.size) < MIN_SIDE:
             raise UnreadableImage(
                 f"too small: {image.width}x{image.height} pixels, and a side needs {MIN_SIDE}"
@@ -109,6 +113,11 @@ def _refusing() -> Iterator[None]:
         raise
     except Exception as error:
         raise UnreadableImage(f"truncated or damaged: {error}") from error
+
+
+def _in_turn(image: Image.Image) -> AbstractContextManager[object]:
+    """Huge pictures are decoded one at a time, so that memory does not grow with the threads."""
+    return _huge if image.width * image.height > _HUGE_PIXELS else nullcontext()
 
 
 def _open(data: bytes) -> Image.Image:
