@@ -54,7 +54,7 @@ def augment(image: np.ndarray, seed: int | list[int], shrink: float = 1) -> np.n
         random.uniform(-0.06, 0.06, (2, 1)) * [[columns], [rows]], ((0, 0), (2, 0))
     )
     size = round(columns / shrink), round(rows / shrink)
-    return cv2.warpAffine(image, move / shrink, size, borderMode=cv2.BORDER_REFLECT_101)
+    return cv2.warpAffine(image, np.divide(move, shrink), size, borderMode=cv2.BORDER_REFLECT_101)
 
 
 def recolour(image: np.ndarray, seed: list[int]) -> np.ndarray:
