@@ -116,8 +116,10 @@ def _refusing() -> Iterator[None]:
 
 
 def _in_turn(image: Image.Image) -> AbstractContextManager[object]:
-    """Huge pictures are decoded one at a time, so that memory does not grow with the threads."""
-    return _huge if image.width * image.height > _HUGE_PIXELS else nullcontext()
+    """Huge pictures are decoded one at a time, so that memory does not grow with the threads.
+    A plain JPEG needs no turn: it is reduced as it is read."""
+    streams = image.format == "JPEG" and not image.info.get("progressive")
+    return nullcontext() if streams or image.width * image.height <= _HUGE_PIXELS else _huge
 
 
 def _open(data: bytes) -> Image.Image:

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from lesion_core.learning.inference import Fitted, reduce
 from lesion_core.learning.reducers import fit_reducer, width_of
 from lesion_core.recipes.schema import Reduce
-from lesion_core.store.keys import key_of
+from lesion_core.store.keys import checksum, key_of
 from lesion_core.store.packing import pack, unpack
 from lesion_core.store.results import ResultSet, Row
 from lesion_core.store.workspace import Workspace
@@ -48,7 +48,7 @@ def share(reductions: Sequence[Reduction], rows: list[Row], threads: int = 1) ->
         sample = cache(lambda: results.values(reductions[0].rows))
         fitted = [(own, reducer_of(own, sample)) for own in reductions]
         sample.cache_clear()
-        reducers = {key_of(own.key, rows): f for own, f in fitted if own.settings.method != "none"}
+        reducers = {_key(own.key, f, rows): f for own, f in fitted if own.settings.method != "none"}
         if set(reducers) <= set((workspace / f"artifacts/{_SHARED}").names()):
             return
         values = _through(list(reducers.values()), results, rows)
@@ -58,13 +58,18 @@ def share(reductions: Sequence[Reduction], rows: list[Row], threads: int = 1) ->
 
 def reduced(workspace: Workspace, part: Fitted, results: ResultSet, rows: list[Row]) -> np.ndarray:
     """`rows` through the reducer of a system's input."""
-    if data := workspace.artifact(_SHARED, key_of(part["id"], rows)):
+    if data := workspace.artifact(_SHARED, _key(part["id"], part["reducer"], rows)):
         return unpack(data)
     return _through([part["reducer"]], results, rows)[0]
 
 
 def unshare(workspace: Workspace) -> None:
     workspace.remove(f"artifacts/{_SHARED}")
+
+
+def _key(reduction: str, reducer: Fitted, rows: list[Row]) -> str:
+    """With the reducer's own numbers: fitted again on another machine, its axes may turn."""
+    return key_of(reduction, [checksum(reducer[name].tobytes()) for name in sorted(reducer)], rows)
 
 
 def _through(reducers: list[Fitted], results: ResultSet, rows: list[Row]) -> list[np.ndarray]:
