@@ -55,7 +55,8 @@ def test_a_flipped_bit_anywhere_is_found_and_mended(trained, run, pattern):
 
 
 def test_damage_that_training_meets_is_recomputed_in_the_same_run(trained, run):
-    flip_a_bit(next(trained.workspace.glob("results/features-*/values/*.zarr/c.*")))
+    chunks = trained.workspace.glob("results/features-*/values/*.zarr/c.*")
+    flip_a_bit(max(chunks, key=lambda path: path.stat().st_size))  # a small one may have no labels
     result = run(workspace=trained.workspace, settings={"classifiers.logistic.c": 3})
     assert 0 < result["computed"] <= 64 and verify(trained.workspace)["ok"]
 
