@@ -22,6 +22,7 @@ from PIL import (
 )
 
 from lesion_core.errors import UnreadableImage
+from lesion_core.imaging import jpeg
 
 MAX_PIXELS = 100_000_000
 MIN_SIDE = 16
@@ -33,7 +34,6 @@ _BAND_PIXELS = 2_000_000
 _HUGE_PIXELS = 16_000_000
 _huge = threading.Lock()
 _ORIENTATION = 0x0112
-_SCAN = 0xDA
 
 # The plug-ins are called directly: Image.open would try dozens of other parsers, and applies a
 # process-wide size limit of its own.
@@ -44,9 +44,6 @@ _READERS = (
     (re.compile(rb"BM"), BmpImagePlugin.BmpImageFile),
     (re.compile(rb"RIFF.{4}WEBP", re.DOTALL), WebPImagePlugin.WebPImageFile),
 )
-_MARKER = re.compile(rb"\xff[^\x00\xff]")
-_END_OF_SCAN = re.compile(rb"\xff[^\x00\xff\xd0-\xd7]")
-_LOST_DATA = re.compile(r"premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
 
 # malloc keeps smaller blocks for the thread that freed them, so each would hold a huge picture.
 Image.core.set_block_size(64 << 20)
@@ -154,84 +151,14 @@ def _jpeg(data: bytes, image: Image.Image, shape: tuple[int, int]) -> np.ndarray
     )
     rows, columns = -(-image.height // factor), -(-image.width // factor)
 
-    if image.info.get("progressive") and not _has_every_scan(data):
+    if image.info.get("progressive") and not jpeg.has_every_scan(data):
         raise ValueError("the progressive JPEG lacks its last scans")
     if image.mode != "CMYK":
         with suppress(ValueError):
             return simplejpeg.decode_jpeg(data, min_height=rows, min_width=columns, strict=True)
-    # Strict mode stops at its first complaint, so a harmless one could hide a real loss.
-    tidy = _tidy(data)
-    _check_whole(tidy)
-    image = JpegImagePlugin.JpegImageFile(io.BytesIO(tidy))
+    image = JpegImagePlugin.JpegImageFile(io.BytesIO(jpeg.checked_copy(data)))
     image.draft(None, (image.width // factor, image.height // factor))
     return _flatten(image, shape)
-
-
-def _check_whole(tidy: bytes) -> None:
-    """Raise if a JPEG has lost part of its picture, whatever else is odd about it."""
-    complaint = _complaint(tidy)
-    if "extraneous" in complaint:
-        # A download that stopped can leave zeros, which decode as if they were picture.
-        complaint = _complaint(tidy[:-2].rstrip(b"\x00") + bytes(8) + tidy[-2:])
-    if _LOST_DATA.search(complaint):
-        raise ValueError(complaint)
-    if "subsampling" in complaint and _reads_past_end(tidy):
-        raise ValueError("the JPEG data ends before the picture does")
-
-
-def _complaint(data: bytes) -> str:
-    try:
-        simplejpeg.decode_jpeg(data, min_height=1, min_width=1, strict=True)
-    except ValueError as error:
-        return str(error)
-    return ""
-
-
-def _segments(data: bytes) -> Iterator[tuple[int, bytes]]:
-    """The kind and bytes of each segment of a JPEG file's first picture."""
-    position = 2
-    while (found := _MARKER.search(data, position)) and found[0] != b"\xff\xd9":
-        kind, position = found[0][1], found.end()
-        if kind == 0x01 or 0xD0 <= kind <= 0xD8:
-            continue
-        position += int.from_bytes(data[position : position + 2])
-        if kind == _SCAN:
-            end = _END_OF_SCAN.search(data, position)
-            position = end.start() if end else len(data)
-        yield kind, data[found.start() : position]
-
-
-def _tidy(data: bytes) -> bytes:
-    """A JPEG without metadata or stray bytes. APP14 stays, because it names the colour space."""
-    kept = (segment for kind, segment in _segments(data) if not 0xE0 <= kind <= 0xED)
-    return b"".join([b"\xff\xd8", *kept, b"\xff\xd9"])
-
-
-def _has_every_scan(data: bytes) -> bool:
-    """Whether each channel gets its finest detail. A cut between scans only blurs."""
-    begun: set[int] = set()
-    finished: set[int] = set()
-    for kind, scan in _segments(data):
-        if kind == _SCAN:
-            end = 5 + 2 * scan[4]
-            channels, (_, last_frequency, bits) = scan[5:end:2], scan[end : end + 3]
-            begun.update(channels)
-            if last_frequency == 63 and bits & 0x0F == 0:
-                finished.update(channels)
-    return begun == finished
-
-
-def _reads_past_end(tidy: bytes) -> bool:
-    """Whether a JPEG that only a lenient decoder can read ends before its picture does.
-
-    A decoder that runs out of data reads on into whatever follows, so filler changes its output.
-    """
-    pictures = []
-    for filler in (b"", b"\x5a\xc3\x17" * 64):
-        image = JpegImagePlugin.JpegImageFile(io.BytesIO(tidy[:-2] + filler + tidy[-2:]))
-        image.draft(None, (max(1, image.width // 8), max(1, image.height // 8)))
-        pictures.append(image.tobytes())
-    return pictures[0] != pictures[1]
 
 
 def _bands(image: Image.Image, multiple: int) -> Iterator[tuple[int, Image.Image]]:
