@@ -15,6 +15,7 @@ import simplejpeg
 from PIL import (
     BmpImagePlugin,
     Image,
+    ImageFile,
     JpegImagePlugin,
     PngImagePlugin,
     TiffImagePlugin,
@@ -22,7 +23,7 @@ from PIL import (
 )
 
 from lesion_core.errors import UnreadableImage
-from lesion_core.imaging import jpeg
+from lesion_core.imaging import colour, depth, jpeg
 
 MAX_PIXELS = 100_000_000
 MIN_SIDE = 16
@@ -40,7 +41,7 @@ _ORIENTATION = 0x0112
 _READERS = (
     (re.compile(rb"\xff\xd8\xff"), JpegImagePlugin.JpegImageFile),
     (re.compile(rb"\x89PNG\r\n\x1a\n"), PngImagePlugin.PngImageFile),
-    (re.compile(rb"II[*+]\x00|MM\x00[*+]"), TiffImagePlugin.TiffImageFile),
+    (re.compile(rb"II[*+]\x00|MM\x00[*+]"), depth.TiffFile),
     (re.compile(rb"BM"), BmpImagePlugin.BmpImageFile),
     (re.compile(rb"RIFF.{4}WEBP", re.DOTALL), WebPImagePlugin.WebPImageFile),
 )
@@ -60,34 +61,98 @@ class Picture(NamedTuple):
 
 
 def decode(data: bytes, *, size: int | None = None) -> Picture:
-    """Decode a JPEG, PNG, TIFF, BMP or WebP file to upright, C-contiguous RGB uint8.
+    """Decode a JPEG, PNG, TIFF, BMP or WebP file to the picture that a viewer shows.
 
-    With `size`, the picture is reduced until its shorter side is at most `size` and its longer
-    side at most `4 * size`. It is never enlarged. Raises `UnreadableImage`.
+    Parameters
+    ----------
+    data
+        The file's bytes.
+    size
+        If given, the picture is reduced until its shorter side is at most `size` and its longer
+        side at most `4 * size`. It is never enlarged.
+
+    Returns
+    -------
+    Picture
+        Upright, C-contiguous sRGB uint8 pixels, and the full picture's height and width.
+
+    Raises
+    ------
+    UnreadableImage
+        If the file is damaged, too small or too large, or its bit depth cannot be told.
     """
     with _refusing(), _in_turn(image := _open(data)):
         if min(image.size) < MIN_SIDE:
             raise UnreadableImage(
                 f"too small: {image.width}x{image.height} pixels, and a side needs {MIN_SIDE}"
             )
+        transform = colour.to_srgb(image)
+        keep_inks = transform is not None and image.mode == "CMYK"
         if image.format == "JPEG":
             width, height = image.size
-            pixels = _jpeg(data, image, _fit(height, width, size))
+            pixels = _jpeg(data, image, _fit(height, width, size), keep_inks)
         else:
-            image.load()
-            width, height = image.size
-            pixels = _flatten(image, _fit(height, width, size))
+            loaded = depth.rescaled(data, image) or image
+            loaded.load()
+            width, height = loaded.size
+            pixels = _flatten(loaded, _fit(height, width, size), keep_inks)
         orientation = _orientation(image)
-    pixels = _upright(_reduce(pixels, _fit(height, width, size)), orientation)
+    pixels = _reduce(pixels, _fit(height, width, size))
+    if transform is not None:
+        pixels = colour.convert(pixels, transform)
+    pixels = _upright(pixels, orientation)
     if orientation >= 5:
         height, width = width, height
     return Picture(np.require(pixels, requirements=["C", "W"]), height, width)
 
 
+def is_converted(data: bytes) -> bool:
+    """Tell whether a colour profile or a bit depth changes what `decode` makes of a file.
+
+    Only the header is read, unless the file has more than 8 bits to a sample.
+
+    Parameters
+    ----------
+    data
+        The file's bytes.
+
+    Returns
+    -------
+    bool
+        True if the pixels are converted to sRGB or scaled by their depth, or if the file is
+        refused for its depth. False if they are taken as stored, or the file cannot be opened.
+    """
+    with suppress(UnreadableImage), _refusing():
+        image = _open(data)
+        if colour.to_srgb(image) is not None:
+            return True
+        if depth.is_deep(data, image):
+            try:
+                with _in_turn(image):
+                    return depth.rescaled(data, image) is not None
+            except UnreadableImage:
+                return True
+    return False
+
+
 def decode_mask(data: bytes) -> np.ndarray:
-    """Decode a mask to bool (height, width), whether it marks the lesion with 1, 255 or 65535."""
+    """Decode a mask, whether it marks the lesion with 1, 255 or 65535.
+
+    Parameters
+    ----------
+    data
+        The file's bytes. Its values are labels, so no profile or bit depth is applied.
+
+    Returns
+    -------
+    np.ndarray
+        Upright bool of shape (height, width).
+    """
     with _refusing():
         image = _open(data)
+        if isinstance(image, depth.TiffFile) and image.packed_bits:
+            # Scaling could round a label away, so only what Pillow itself unpacks is read.
+            image = TiffImagePlugin.TiffImageFile(io.BytesIO(data))
         if image.format == "JPEG":
             values = _jpeg(data, image, (image.height, image.width))[..., 1]
         elif len(image.getbands()) == 1 and image.mode != "P":
@@ -119,7 +184,7 @@ def _in_turn(image: Image.Image) -> AbstractContextManager[object]:
     return nullcontext() if streams or image.width * image.height <= _HUGE_PIXELS else _huge
 
 
-def _open(data: bytes) -> Image.Image:
+def _open(data: bytes) -> ImageFile.ImageFile:
     """Read the header only."""
     if not data:
         raise UnreadableImage("empty file")
@@ -143,7 +208,9 @@ def _fit(height: int, width: int, size: int | None) -> tuple[int, int]:
     return max(1, round(height * scale)), max(1, round(width * scale))
 
 
-def _jpeg(data: bytes, image: Image.Image, shape: tuple[int, int]) -> np.ndarray:
+def _jpeg(
+    data: bytes, image: Image.Image, shape: tuple[int, int], keep_inks: bool = False
+) -> np.ndarray:
     """Decode at the cheapest DCT scale that still covers `shape`."""
     # libjpeg-turbo has vector code for halves, quarters and eighths only.
     factor = next(
@@ -158,7 +225,7 @@ def _jpeg(data: bytes, image: Image.Image, shape: tuple[int, int]) -> np.ndarray
             return simplejpeg.decode_jpeg(data, min_height=rows, min_width=columns, strict=True)
     image = JpegImagePlugin.JpegImageFile(io.BytesIO(jpeg.checked_copy(data)))
     image.draft(None, (image.width // factor, image.height // factor))
-    return _flatten(image, shape)
+    return _flatten(image, shape, keep_inks)
 
 
 def _bands(image: Image.Image, multiple: int) -> Iterator[tuple[int, Image.Image]]:
@@ -168,11 +235,14 @@ def _bands(image: Image.Image, multiple: int) -> Iterator[tuple[int, Image.Image
         yield top, image.crop((0, top, image.width, min(top + rows, image.height)))
 
 
-def _flatten(image: Image.Image, shape: tuple[int, int]) -> np.ndarray:
-    """Any Pillow mode to RGB over white, reduced by the whole factor that `shape` allows."""
+def _flatten(image: Image.Image, shape: tuple[int, int], keep_inks: bool) -> np.ndarray:
+    """Any Pillow mode to RGB over white, reduced by the whole factor that `shape` allows.
+    With `keep_inks`, CMYK stays CMYK, for its profile to convert."""
     # Stopping at twice the target keeps a partial last block from shifting the picture.
     factor = max(1, min(image.height // shape[0], image.width // shape[1]) // 2)
-    white = _white_level(image)
+    if keep_inks:
+        return np.asarray(image.reduce(factor))
+    white = depth.white_level(image)
     pixels = np.empty((-(-image.height // factor), -(-image.width // factor), 3), np.uint8)
     for top, band in _bands(image, factor):
         if white:
@@ -185,20 +255,11 @@ def _flatten(image: Image.Image, shape: tuple[int, int]) -> np.ndarray:
     return pixels
 
 
-def _white_level(image: Image.Image) -> float | None:
-    """The value that stands for white in a mode deeper than 8 bits."""
-    if image.mode.startswith("I;16"):
-        return 65535
-    if image.mode not in ("I", "F"):
-        return None
-    # These modes state no range, so take the smallest usual one that holds the data.
-    peak = float(np.max(image.getextrema()))
-    return next((level for level in (1, 255, 65535) if peak <= level), 2**31 - 1)
-
-
-def _over(image: Image.Image, colour: str) -> np.ndarray:
+def _over(image: Image.Image, background: str) -> np.ndarray:
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, colour), image.convert("RGBA"))
+        image = Image.alpha_composite(
+            Image.new("RGBA", image.size, background), image.convert("RGBA")
+        )
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
