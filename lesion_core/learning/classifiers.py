@@ -65,6 +65,26 @@ def make_estimator(system: System) -> Any:
     return kind(**system.options)
 
 
+def try_estimator(system: System) -> None:
+    """Fit, store and use it on a few made-up rows, so that one which cannot work is refused now."""
+    from sklearn.utils import get_tags
+    from sklearn.utils._param_validation import InvalidParameterError
+
+    from lesion_core.learning.estimators import store
+
+    model = make_estimator(system)
+    values = np.random.default_rng(0).normal(size=(60, 20)).astype(np.float32)
+    try:
+        if get_tags(model).input_tags.positive_only:
+            raise TypeError("it takes no negative features, and standardised ones have them")
+        with warnings.catch_warnings(action="ignore"):
+            store(model.fit(values, np.arange(len(values)) % 3), values)
+    except (InvalidParameterError, AttributeError, TypeError, LesionError) as error:
+        raise LesionError(f"Recipe: classifier {system.classifier}: {error}") from error
+    except ValueError:  # its options, such as class priors, may suit only the real data
+        return
+
+
 def _fit_logistic(problem: Problem, settings: Any) -> Fitted:
     from sklearn.linear_model import LogisticRegression
 
@@ -171,8 +191,9 @@ def _fit_neighbours(problem: Problem, settings: Any) -> Fitted:
 
 
 def _fit_estimator(problem: Problem, system: System) -> Fitted:
-    import skops.io
     from sklearn.utils.validation import has_fit_parameter
+
+    from lesion_core.learning.estimators import store
 
     model = make_estimator(system)
     if model.get_params().get("random_state", 0) is None:
@@ -187,7 +208,7 @@ def _fit_estimator(problem: Problem, system: System) -> Fitted:
             model.fit(problem.values[picks], problem.targets[picks])
     except ValueError as error:
         raise LesionError(f"{system.classifier} cannot be fitted: {error}") from error
-    return {"kind": "estimator", "skops": np.frombuffer(skops.io.dumps(model), np.uint8)}
+    return {"kind": "estimator"} | store(model, problem.values)
 
 
 def _at_most(problem: Problem, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from lesion_core.errors import LesionError
-
 Fitted = dict[str, Any]
 Transform = Callable[[np.ndarray], np.ndarray]
 Reader = Callable[[Fitted], np.ndarray]  # the reduced rows of an input: a `key` and a `reducer`
 
 _CHUNK = 1024
-_FLOOR = 1e-3  # no vote count is a proof
+FLOOR = 1e-3  # no vote count is a proof
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:
@@ -135,24 +133,16 @@ def _forest(classifier: Fitted) -> Transform:
         for _ in range(classifier["depth"]):  # a leaf is its own child
             right = values[rows, feature[nodes]] > classifier["threshold"][nodes]
             nodes = children[nodes, right.view(np.int8)]
-        return np.log(classifier["shares"][nodes].mean(1) + _FLOOR)
+        return np.log(classifier["shares"][nodes].mean(1) + FLOOR)
 
     return run
 
 
 def _estimator(classifier: Fitted) -> Transform:
-    import skops.io
+    from lesion_core.learning.estimators import load
 
-    data = classifier["skops"].tobytes()
-    types = skops.io.get_untrusted_types(data=data)
-    # Trees are data, but skops leaves it to the caller to say so. Nothing else is let in.
-    trusted = ("sklearn.tree._tree.Tree", "sklearn.ensemble._hist_gradient_boosting.predictor.")
-    if foreign := [name for name in types if not name.startswith(trusted)]:
-        raise LesionError(f"A model may not hold code, and this one has: {', '.join(foreign)}.")
-    estimator = skops.io.loads(data, trusted=types)
-    if hasattr(estimator, "predict_proba"):
-        return lambda values: np.log(estimator.predict_proba(values) + _FLOOR)
-    return lambda values: _both_sides(estimator.decision_function(values).reshape(len(values), -1))
+    score = load(classifier)
+    return lambda values: _both_sides(score(values))
 
 
 def _both_sides(scores: np.ndarray) -> np.ndarray:
