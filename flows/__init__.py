@@ -7,7 +7,7 @@ import lesion_core  # noqa: F401  (turns the libraries' usage reports off)
 
 if TYPE_CHECKING:
     from lesion_core.job import Goal
-    from lesion_core.store.folder import Location
+    from lesion_core.store.locations import Location
     from lesion_core.use.export import Features
 
     Locations = Location | Iterable[Location]
@@ -43,7 +43,7 @@ def run(
 
     from lesion_core.job import Request
     from lesion_core.recipes.loading import Changes, system_for
-    from lesion_core.store.folder import several
+    from lesion_core.store.locations import several
     from lesion_flows import update
     from lesion_tasks.compute import Compute
 

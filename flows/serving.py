@@ -26,8 +26,8 @@ from lesion_core.catalog.listing import existing
 from lesion_core.errors import LesionError
 from lesion_core.job import Job, Request
 from lesion_core.machine import cache_folder
-from lesion_core.store.folder import Location, absolute
 from lesion_core.store.keys import key_of
+from lesion_core.store.locations import Location, absolute
 from lesion_core.store.workspace import Workspace
 from lesion_tasks.compute import Compute
 from lesion_tasks.server import Server, connected, server

@@ -1,5 +1,6 @@
 """Bringing a workspace up to date, with a server and a cluster only if there is work."""
 
+import logging
 import uuid
 from typing import Any
 
@@ -7,11 +8,16 @@ from lesion_core.catalog.listing import existing
 from lesion_core.extraction.estimate import estimate, in_words
 from lesion_core.job import Job, Request
 from lesion_core.machine import cores, gpus
-from lesion_core.store.folder import Folder, Location
-from lesion_core.store.workspace import MARKER, Workspace
+from lesion_core.report.words import classes_in_words
+from lesion_core.store.folder import Folder
+from lesion_core.store.layout import MARKER
+from lesion_core.store.locations import Location
+from lesion_core.store.workspace import Workspace
 from lesion_tasks.cluster import Cluster
 from lesion_tasks.compute import Compute
 from lesion_tasks.server import connected, server
+
+log = logging.getLogger(__name__)
 
 
 def update(location: Location, request: Request, compute: Compute) -> dict[str, Any]:
@@ -21,6 +27,9 @@ def update(location: Location, request: Request, compute: Compute) -> dict[str, 
         job.begin()
         if job.is_done():
             return job.finish()
+        if job.trains:  # before hours are spent on the wrong ones
+            for line in classes_in_words(job.classes()):
+                log.info("%s", line)
         with server() as prefect_server, cluster_for(job, compute) as cluster:
             if cluster.local:
                 cluster.start()
@@ -58,6 +67,7 @@ def dry_run(location: Location, request: Request) -> dict[str, Any]:
         "reused": len(job.files) - len(work.items),
         "reasons": dict(work.reasons()),
         "results": {names.get(key, key.split("-")[0]): n for key, n in work.needs().items()},
+        **(job.classes() if job.trains else {}),
         "then": then,
         "estimate": f"{in_words(estimate(job).seconds(cores(), len(gpus())))} on this machine",
         "failed": [failure._asdict() for failure in job.failed],

@@ -26,6 +26,9 @@ Workspace = Annotated[str, _WORKSPACE]
 MaybeWorkspace = Annotated[str | None, _WORKSPACE]
 Model = Annotated[str | None, Option("--model", metavar="DIR", help="A saved model's folder.")]
 Output = Annotated[str, Option("--output", "-o", metavar="PATH", help="Where to write.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace files that Lesionflow did not write; never inputs.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
 Labels = Annotated[list[str] | None, _many("--labels", "CSV", "A table of labels.")]
 Metadata = Annotated[

@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from lesion_core.report.words import classes_in_words
+
 Result = dict[str, Any]
 _MOST_LINES = 10
 
@@ -58,6 +60,8 @@ def run(result: Result) -> Iterator[str]:
     else:
         yield "{images:,} images: {computed:,} computed, {reused:,} reused.".format(**result)
     yield from failures(result)
+    if "classes" in result:
+        yield from classes_in_words(result)
     if "systems" not in result:
         return
     leaky = any("paper_protocol_with_leaks" in system for system in result["systems"])
@@ -97,6 +101,8 @@ def evaluation(result: Result) -> Iterator[str]:
         yield f"Referral: sensitivity {sensitivity}, specificity {specificity}."
     if result["unfamiliar"]:
         yield f"{result['unfamiliar']:,} images are unlike the training data."
+    if result["poor_quality"]:
+        yield f"{result['poor_quality']:,} images are too blurred or small to judge."
     yield from some([f"Note: {note}" for note in result["notes"]])
     yield from failures(result)
 

@@ -7,7 +7,6 @@ from typer import Option
 
 from lesion_cli import options as o
 from lesion_cli import printing
-from lesion_core.errors import LesionError
 
 
 def predict(
@@ -20,41 +19,33 @@ def predict(
         Literal["table", "isic"], Option("--format", help="isic: the challenge's file.")
     ] = "table",
     report: Annotated[bool, Option("--report", help="Explain them in a page beside it.")] = False,
+    overwrite: o.Overwrite = False,
     as_json: o.Json = False,
 ) -> None:
     """Classify images with a saved model."""
-    from lesion_core.store.folder import absolute, write_file
-    from lesion_core.use import prediction
+    from lesion_core.use.prediction_files import predict_to_file
     from lesion_tasks.progress import progress
 
-    location, url = o.model_location(workspace, model), absolute(output)
-    if url in map(absolute, [*images, *(metadata or ())]):
-        raise LesionError(f"{output} is also an input, and would be overwritten.")
-    with progress("Predict") as update:
-        predictions = prediction.predict(images, location, metadata or (), update)
-    write_file(url, predictions.csv(isic=layout == "isic"))
-    result = {
-        "images": len(predictions.files),
-        "output": url,
-        "model": predictions.model.id,
-        "unfamiliar": int(predictions.unfamiliar.sum()),
-        "seen": int(predictions.seen.sum()),
-        "failed": [failure._asdict() for failure in predictions.failed],
-    }
-    if report:
-        from lesion_core.report.explanations import explanation_page
-
-        with progress("Explain") as update:
-            page = explanation_page(predictions, prediction.open_model(location)[1], update)
-        result["report"] = page_url = url.removesuffix(".csv") + ".html"
-        write_file(page_url, page)
+    result = predict_to_file(
+        images,
+        o.model_location(workspace, model),
+        output,
+        metadata or (),
+        isic=layout == "isic",
+        report=report,
+        overwrite=overwrite,
+        progress=progress,
+    )
 
     def lines(result: printing.Result) -> Iterator[str]:
         yield "{images:,} predictions are in {output}.".format(**result)
-        if result["unfamiliar"] or result["seen"]:
-            yield "Flagged: {unfamiliar:,} unlike the training data, {seen:,} seen.".format(
-                **result
-            )
+        if result["referred_classes"]:
+            yield f"{result['referred']:,} are referred."
+        if result["unfamiliar"] or result["seen"] or result["poor_quality"]:
+            yield (
+                "Flagged: {unfamiliar:,} unlike the training data, {poor_quality:,} too blurred or "
+                "small to judge, {seen:,} seen."
+            ).format(**result)
         yield from printing.failures(result)
         yield from [f"Report: {result['report']}"] if report else []
 
@@ -86,6 +77,7 @@ def segment(
     roi: Annotated[bool, Option("--roi", help="Also write each lesion's region, in roi/.")] = False,
     recipe: o.Recipe = None,
     settings: o.Settings = None,
+    overwrite: o.Overwrite = False,
     as_json: o.Json = False,
 ) -> None:
     """Write each image's mask. A workspace lends its settings and its learned edges."""
@@ -96,7 +88,13 @@ def segment(
     changes = Changes(recipe, settings=o.settings_of(settings))
     with progress("Segment") as update:
         result = segment_images(
-            images, output, workspace, roi=roi, changes=changes, progress=update
+            images,
+            output,
+            workspace,
+            roi=roi,
+            changes=changes,
+            overwrite=overwrite,
+            progress=update,
         )
 
     def lines(result: printing.Result) -> Iterator[str]:
@@ -109,12 +107,17 @@ def segment(
     printing.show(result, as_json, lines)
 
 
-def export(workspace: o.Workspace, output: o.Output, as_json: o.Json = False) -> None:
+def export(
+    workspace: o.Workspace,
+    output: o.Output,
+    overwrite: o.Overwrite = False,
+    as_json: o.Json = False,
+) -> None:
     """Write the features with their ids, labels and split, as .parquet or .zarr."""
-    from lesion_core.store.folder import absolute
+    from lesion_core.store.locations import absolute
     from lesion_core.use.export import Features
 
     features = Features(workspace)
-    features.export(output)
+    features.export(output, overwrite=overwrite)
     result = {"images": len(features.rows), "features": features.names, "output": absolute(output)}
     printing.show(result, as_json, lambda r: iter(["{images:,} rows are in {output}.".format(**r)]))

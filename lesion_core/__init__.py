@@ -2,7 +2,7 @@
 
 import os
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The libraries read these on import, and every child process inherits them.
 USAGE_REPORTS_OFF = {

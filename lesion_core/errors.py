@@ -11,6 +11,21 @@ class UnreadableImage(LesionError):
     """These bytes will never decode to a usable picture."""
 
 
+class UnreadableFile(LesionError):
+    """Storage did not give a file's bytes. That says nothing about the picture, and may pass."""
+
+    def __init__(self, url: str, cause: str) -> None:
+        super().__init__(url, cause)
+        self.url, self.cause = url, cause
+
+    def __str__(self) -> str:
+        return f"{self.url} cannot be read ({self.cause}). Mend that and run the command again."
+
+
+class UnusableModel(LesionError):
+    """A model's files are whole, but it cannot give right answers here."""
+
+
 class MissingResults(LesionError):
     """Stored results are absent or damaged. Planning again finds them and recomputes them."""
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from lesion_core import __version__
 from lesion_core.catalog.collection import Collection
 from lesion_core.catalog.listing import Failure, File
-from lesion_core.catalog.sources import exists, scan
+from lesion_core.catalog.sources import scan
 from lesion_core.encoders.names import SMALL_CNN
 from lesion_core.encoders.spec import Weights
 from lesion_core.encoders.weights import resolve
@@ -20,10 +20,11 @@ from lesion_core.extraction.shard import Receipt
 from lesion_core.extraction.specs import EDGE_BACKBONE, Specs
 from lesion_core.extraction.tables import read_set_aside
 from lesion_core.recipes.loading import Changes, parse_recipe
-from lesion_core.store.folder import Location, absolute
 from lesion_core.store.history import History, now
 from lesion_core.store.keys import checksum, key_of
+from lesion_core.store.locations import Location, absolute, exists
 from lesion_core.store.workspace import Workspace
+from lesion_core.upkeep.migrate import migrate
 
 if TYPE_CHECKING:
     from lesion_core.catalog.join import Catalog
@@ -100,10 +101,29 @@ class Job:
         if picked_up := [url for url in tables if url not in self.tables]:
             log.info("Lesion ids come from %s.", ", ".join(picked_up))
             self.tables = self.collection.read_tables(picked_up)
-        catalog = join(self.listing.files, tables)
+        unattended = self.request.goal == "schedule"
+        catalog = join(self.listing.files, tables, self._accepted_labels() if unattended else None)
         for note in catalog.notes[:10]:
             log.warning("%s", note)
         return catalog
+
+    def _accepted_labels(self) -> set[str]:
+        """The labels that a person has let in: by the recipe, or by training on them."""
+        from lesion_core.learning.model import CARD, read_card
+
+        history, labels = History(self.workspace), set(self.recipe.class_of)
+        for name in filter(None, {history.current, history.newest}):
+            if (folder := self.workspace.models / name).exists(CARD):
+                labels.update(*read_card(folder)["labels"])
+        return labels
+
+    def classes(self) -> dict[str, Any]:
+        """`classes`, `unlabelled` and `referred_classes`, of the images that are not set aside."""
+        from lesion_core.learning.dataset import class_summary
+
+        images = self.catalog.images
+        usable = ~images["content"].isin(list(self.set_aside))
+        return class_summary(images["label"][usable], self.recipe)
 
     @property
     def trains(self) -> bool:
@@ -130,6 +150,7 @@ class Job:
 
     def begin(self) -> None:
         self.check()
+        migrate(self.workspace, self.listing.files)
         self.collection.save()
         self._summarise(finished=False)
 
@@ -150,7 +171,7 @@ class Job:
     def require_sources(self, work: Pass) -> None:
         """`train` does without a source that is away, unless it has to read it after all."""
         for url in {item.file.source for item in work.items}:
-            if self.request.goal == "train" and not (exists(url) and any(scan(url))):
+            if self.request.goal == "train" and (not exists(url) or scan(url).is_empty):
                 raise LesionError(
                     f"The source {url} is missing or empty, and this recipe needs it."
                 )

@@ -13,9 +13,11 @@ from lesion_core.encoders.weights import locate, resolve
 from lesion_core.errors import LesionError, describe
 from lesion_core.machine import cache_folder, cores, device, gpus
 from lesion_core.recipes.loading import Changes, parse_recipe
-from lesion_core.store.folder import Folder, Location
+from lesion_core.store.folder import Folder
+from lesion_core.store.layout import MARKER
+from lesion_core.store.locations import Location
 from lesion_core.store.setup import Setup, StoredSetup
-from lesion_core.store.workspace import MARKER, Workspace
+from lesion_core.store.workspace import Workspace
 from lesion_tasks.cluster import Cluster
 from lesion_tasks.compute import Compute
 from lesion_tasks.server import connected, server

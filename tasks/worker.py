@@ -37,7 +37,7 @@ def versions() -> tuple[tuple[str, str], ...]:
 
 @cache
 def check(expected: Expectations) -> None:
-    from lesion_core.catalog.sources import exists
+    from lesion_core.store.locations import exists
 
     worker = f"The worker on {socket.gethostname()}"
     for (name, ours), (_, theirs) in zip(versions(), expected.versions, strict=True):

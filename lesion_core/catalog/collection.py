@@ -1,19 +1,20 @@
 """A workspace's collection as it is now: what it remembers, with what a command adds."""
 
+import itertools
 import logging
 import posixpath
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 
 from lesion_core.catalog import sources
 from lesion_core.catalog.listing import File, Listing, existing, list_files
 from lesion_core.errors import LesionError
-from lesion_core.store.folder import Folder, Location, file_system, read_file
 from lesion_core.store.formats import from_parquet, to_parquet
 from lesion_core.store.keys import checksum
+from lesion_core.store.locations import Location, exists, file_system, read_file
 from lesion_core.store.setup import Place, StoredSetup
 from lesion_core.store.workspace import Workspace
 
@@ -61,63 +62,109 @@ class Collection:
         return replace(self.everything, files=files, skipped=+skipped)
 
     def update(self, named: Sequence[Location] = ()) -> None:
-        """Look at every source, old and new."""
-        known = defaultdict(list)
-        for file in self._saved:
-            known[file.source].append(file)
+        """Look at every source, old and new. What is out of reach is never taken as deleted."""
+        urls = existing(named)
         places, missing = {}, []
-        for place in self.setup.sources:
-            if url := self.find(place):
-                places[url] = known[place.url]
+        for place, url in self._find_sources(urls):
+            if url:
+                places[url] = place
             elif not _is_deleted_image(place.url):
-                missing.append(place.url)
-        new = [url for url in existing(named) if url not in places]
-        places |= {url: [] for url in new}
-        if not places and not missing:
+                missing.append(place)
+        new = [url for url in urls if url not in places]
+        if not places and not new and not missing:
             raise LesionError(f"{self.workspace.url} has no images yet. Name a folder of images.")
-        earlier = (file._replace(source=url) for url, files in places.items() for file in files)
-        self.everything = list_files(list(places), earlier)
-        filled = {file.source for file in self.everything.files}
+        earlier = self._files_at(places)
+        listing = self.everything = list_files([*places, *new], earlier)
+        had_files = {file.source for file in earlier}
         # An unmounted disk leaves its empty mount point behind.
-        missing += [u for u in places if known[u] and u not in filled and not any(sources.scan(u))]
-        found = {file.content for file in self.everything.files}
-        for url in missing:
-            moved = sum(file.content in found for file in known[url])
-            if not new or moved < _MOVED_SHARE * len(known[url]):
+        missing += [places.pop(url) for url in had_files if listing.scans[url].is_empty]
+        found = {file.content for file in listing.files}
+        for place in missing:
+            known = [file.content in found for file in self._saved if file.source == place.url]
+            if not new or sum(known) < _MOVED_SHARE * len(known):
                 raise LesionError(
-                    f"The source {url} is missing or empty. Mount it, name its new place, or drop "
-                    f"it with `lesion forget {url} -w {self.workspace.url}`."
+                    f"The source {place.url} is missing or empty. Mount it, name its new place, or "
+                    f"drop it with `lesion forget {place.url} -w {self.workspace.url}`."
                 )
-            log.info("The images of %s have moved.", url)
-            places.pop(url, None)
-        if not self.everything.files and not self.everything.failed:
-            raise LesionError(f"There are no images in {', '.join(places)}.")
-        self.setup.sources = [Place.of(url, self.workspace) for url in places]
+            log.info("The images of %s have moved.", place.url)
+        if away := _out_of_reach(earlier, listing, places):
+            gap, reason = next(iter(away.values()))
+            raise LesionError(
+                f"{len(away):,} of the workspace's images are out of reach, and are not taken as "
+                f"deleted. {gap}: {reason}. Mend that, or withdraw them with "
+                f"`lesion forget {gap} -w {self.workspace.url}`."
+            )
+        if not listing.files and not listing.failed:
+            raise LesionError(f"There are no images in {', '.join([*places, *new])}.")
+        self.setup.sources = [
+            self._anchored(url, mounts=sorted(listing.scans[url].mounts)) for url in [*places, *new]
+        ]
 
     def update_known(self) -> None:
         """For work on stored features: follow renames and deletions, but take in nothing new.
-        No source is needed, so one that is away keeps its rows."""
-        here = {
-            place.url: url
-            for place in self.setup.sources
-            if (url := self.find(place)) and any(sources.scan(url))
+        No source is needed, so images that are out of reach keep their rows."""
+        located = self._find_sources()
+        places = {url: place for place, url in located if url}
+        earlier = self._files_at(places)
+        listing = list_files(list(places), earlier)
+        places = {url: place for url, place in places.items() if not listing.scans[url].is_empty}
+        away = {
+            place.url
+            for place, url in located
+            if url not in places and not _is_deleted_image(place.url)
         }
-        earlier = [
-            file._replace(source=here[file.source]) for file in self._saved if file.source in here
-        ]
         known = {file.content for file in self._saved}
-        files = [
-            file for file in list_files(list(here.values()), earlier).files if file.content in known
-        ]
-        away = {place.url for place in self.setup.sources} - here.keys()
-        away = {url for url in away if not _is_deleted_image(url)}
-        self.everything = Listing(
-            sorted(files + [file for file in self._saved if file.source in away])
-        )
+        files = [file for file in listing.files if file.content in known]
+        files += [file for file in self._saved if file.source in away]
+        self.everything = Listing(sorted([*files, *_out_of_reach(earlier, listing, places)]))
         self.setup.sources = [
-            Place.of(here[place.url], self.workspace) if place.url in here else place
-            for place in self.setup.sources
+            self._anchored(url, mounts=place.mounts) if url and url in places else place
+            for place, url in located
         ]
+
+    def _find_sources(self, named: Sequence[str] = ()) -> list[tuple[Place, str | None]]:
+        """Where each source is now. A copied project reads its own files, not the original's."""
+        follows = True
+        for place in self.setup.sources:
+            urls = list(filter(exists, place.candidates(self.workspace)))
+            if len(urls) == 2:
+                follows = self._was_copied_along(place, urls[0], named)
+                break
+        chosen = {}
+        for place in self.setup.places:
+            urls = list(filter(exists, place.candidates(self.workspace)))
+            chosen[place.url] = urls[0 if follows else -1] if urls else None
+            if len(urls) == 2 and follows:
+                log.info("The workspace is a copy: it reads %s in place of %s.", *urls)
+        for kind in (self.setup.tables, self.setup.masks):
+            kind[:] = [
+                self._anchored(url, checksum=place.checksum)
+                if (url := chosen[place.url])
+                else place
+                for place in kind
+            ]
+        return [(place, chosen[place.url]) for place in self.setup.sources]
+
+    def _was_copied_along(self, place: Place, beside: str, named: Sequence[str]) -> bool:
+        """A workspace may also have been moved alone, next to other images of the same name."""
+        if beside in named or place.url in named:
+            return beside in named
+        known = {(f.path, f.stamp.partition(":")[0]) for f in self._saved if f.source == place.url}
+        there = {(entry.path, str(entry.size)) for entry in sources.scan(beside).pictures}
+        if known and known.isdisjoint(there):
+            raise LesionError(
+                f"The workspace has moved, and {beside} has none of the images that it read from "
+                f"{place.url}. Name the right one once, with `lesion run FOLDER`."
+            )
+        return True
+
+    def _files_at(self, places: Mapping[str, Place]) -> list[File]:
+        """The remembered files of these sources, under the sources' present URLs."""
+        urls = {place.url: url for url, place in places.items()}
+        return [f._replace(source=urls[f.source]) for f in self._saved if f.source in urls]
+
+    def _anchored(self, url: str, **fields: Any) -> Place:
+        return Place.of(url, self.workspace).model_copy(update=fields)
 
     def add_masks(self, named: Sequence[Location]) -> None:
         if urls := existing(named):
@@ -139,13 +186,11 @@ class Collection:
                     f"The table {place.url} is missing. Name its new place, or drop it with "
                     f"`lesion forget {place.url} -w {self.workspace.url}`."
                 )
-        self.setup.tables = [
-            Place.of(url, self.workspace).model_copy(update={"checksum": sums[url]}) for url in urls
-        ]
+        self.setup.tables = [self._anchored(url, checksum=sums[url]) for url in urls]
         return tables
 
     def find(self, place: Place) -> str | None:
-        return next(filter(sources.exists, place.candidates(self.workspace)), None)
+        return next(filter(exists, place.candidates(self.workspace)), None)
 
     def save(self, *, keep_departed: bool = True) -> None:
         """The names of deleted images are kept, so that `forget` can still be asked for them."""
@@ -160,10 +205,28 @@ class Collection:
 
 
 def _is_deleted_image(url: str) -> bool:
-    """An image that was named by itself is deleted, not unmounted, if its folder has others."""
-    if not sources.is_picture(url) or sources.exists(url):
-        return False
-    return bool(Folder(posixpath.dirname(url)).names())
+    """For a source that is one image."""
+    return sources.is_picture(url) and sources.was_deleted(url)
+
+
+def _out_of_reach(
+    earlier: Sequence[File], listing: Listing, places: Mapping[str, Place]
+) -> dict[File, tuple[str, str]]:
+    """The files that are absent only because they, or a folder above them, cannot be read now;
+    each with that place and the reason."""
+    gaps = dict(listing.unreachable)
+    for url, place in places.items():
+        scan = listing.scans[url]
+        for path in scan.links | scan.mounts | set(place.mounts):
+            if not any(entry.path.startswith(f"{path}/") for entry in scan.pictures):
+                gaps.setdefault(sources.url_of(url, path), "its disk is away, or it has no images")
+    found, away = {file.content for file in listing.files}, {}
+    for file in earlier if gaps else ():
+        if file.source in places and file.content not in found:
+            above = itertools.accumulate(file.url.split("/"), "{}/{}".format)
+            if gap := next((url for url in above if url in gaps), None):
+                away[file] = gap, gaps[gap]
+    return away
 
 
 def table_bytes(url: str) -> bytes:

@@ -2,10 +2,16 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from lesion_core.catalog.listing import File
-from lesion_core.catalog.vocabulary import class_name, diagnosis, split_name
+from lesion_core.catalog.vocabulary import (
+    class_name,
+    diagnosis,
+    is_benign,
+    is_malignant,
+    split_name,
+)
 
 # Batches, dates and drop boxes. "class 2" and "07" are classes.
 _NO_CLASS = re.compile(
@@ -54,6 +60,13 @@ def folder_labels(files: Sequence[File], table_classes: Collection[str] = ()) ->
         own = files[at].url.split("/")[-2 - files[at].path.count("/")]
         labels[at] = class_name(own) if own and is_known(own) else ""
     return labels if table_classes or len(set(labels) - {""}) > 1 else [""] * len(files)
+
+
+def unknown_classes(labels: Iterable[str], known: Iterable[str]) -> set[str]:
+    """The labels that are neither a diagnosis nor `known`, so may be a patient's name."""
+    folded = {name.casefold() for name in known}
+    others = (name for name in set(labels) if name and name.casefold() not in folded)
+    return {name for name in others if not is_benign(name) and not is_malignant(name)}
 
 
 def _first_varying(paths: set[tuple[str, ...]]) -> int | None:

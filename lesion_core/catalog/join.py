@@ -3,19 +3,20 @@
 import logging
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
 from lesion_core.catalog.collection import table_bytes
-from lesion_core.catalog.folders import folder_labels, folder_split
+from lesion_core.catalog.folders import folder_labels, folder_split, unknown_classes
 from lesion_core.catalog.listing import File, existing, ids_of
 from lesion_core.catalog.matching import Matcher
 from lesion_core.catalog.tables import Table, read_table
 from lesion_core.errors import LesionError
-from lesion_core.store.folder import Folder, Location
+from lesion_core.store.folder import Folder
+from lesion_core.store.locations import Location
 
 log = logging.getLogger(__name__)
 DETAILS = ("label", "split", "sex", "site", "source")
@@ -53,7 +54,10 @@ def join_files(files: Sequence[File], tables: Sequence[Location]) -> Catalog:
     return catalog
 
 
-def join(files: Sequence[File], tables: dict[str, Table]) -> Catalog:
+def join(
+    files: Sequence[File], tables: dict[str, Table], accepted: Collection[str] | None = None
+) -> Catalog:
+    """With `accepted`, a folder is a class only if it names a diagnosis or one of these labels."""
     ids = ids_of(files)
     columns: dict[str, list[Any]] = {name: [""] * len(files) for name in DETAILS}
     ages: list[float] = [float("nan")] * len(files)
@@ -103,7 +107,15 @@ def join(files: Sequence[File], tables: dict[str, Table]) -> Catalog:
             )
     free = [at for at, file in enumerate(files) if file.source not in tabled]
     classes = {label for table in tables.values() for label in table.rows["label"].unique()} - {""}
-    for at, label in zip(free, folder_labels([files[at] for at in free], classes), strict=True):
+    labels = folder_labels([files[at] for at in free], classes)
+    if accepted is not None and (unknown := unknown_classes(labels, {*classes, *accepted})):
+        labels = ["" if label in unknown else label for label in labels]
+        labels = labels if classes or len(set(labels) - {""}) > 1 else [""] * len(labels)
+        notes.append(
+            f"{len(unknown):,} folders, such as {min(unknown)!r}, are not named after a diagnosis, "
+            "so a schedule does not make classes of them. If they are classes, `lesion run` once."
+        )
+    for at, label in zip(free, labels, strict=True):
         columns["label"][at] = label
         columns["split"][at] = columns["split"][at] or (label and folder_split(files[at]))
     if not any(columns["split"]) and {"train", "test"} <= set(map(folder_split, files)):
@@ -147,5 +159,5 @@ def _sources(images: pd.DataFrame, files: Sequence[File]) -> list[str]:
         isic = re.search(r"lesion:(ham|bcn|msk)\d?_", " ".join(ties))
         folder = file.source if file.path else posixpath.dirname(file.source)
         number = numbers.setdefault(folder, len(numbers) + 1)
-        names.append(isic[1].upper() if isic else given or f"folder {number}")
+        names.append(given or (isic[1].upper() if isic else f"folder {number}"))
     return names

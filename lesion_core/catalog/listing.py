@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lesion_core.catalog import sources
-from lesion_core.errors import LesionError
+from lesion_core.errors import LesionError, UnreadableFile
 from lesion_core.machine import cores
-from lesion_core.store.folder import Location, absolute
 from lesion_core.store.keys import checksum
+from lesion_core.store.locations import Location, absolute, exists
 
 
 class File(NamedTuple):
@@ -40,12 +40,14 @@ class Listing:
     files: list[File] = field(default_factory=list)
     failed: list[Failure] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
+    unreachable: dict[str, str] = field(default_factory=dict)  # the failures that may pass, by URL
+    scans: dict[str, sources.Scan] = field(default_factory=dict)  # by source
 
 
 def existing(locations: Iterable[Location]) -> list[str]:
     urls = list(dict.fromkeys(map(absolute, locations)))
     for url in urls:
-        if not sources.exists(url):
+        if not exists(url):
             raise LesionError(f"{url} does not exist.")
     return urls
 
@@ -55,9 +57,11 @@ def list_files(urls: Sequence[str], known: Iterable[File] = ()) -> Listing:
     contents = {(file.source, file.path, file.stamp): file.content for file in known}
     listing, found = Listing(), dict[str, tuple[str, sources.Entry]]()
     for source in urls:
-        entries, skipped = sources.scan(source)
-        listing.skipped += skipped
-        for entry in entries:  # a file inside two sources is still one file
+        scan = listing.scans[source] = sources.scan(source)
+        listing.skipped += scan.skipped
+        for path, reason in scan.unreachable.items():
+            listing.unreachable[_printable(sources.url_of(source, path))] = reason
+        for entry in scan.pictures:  # a file inside two sources is still one file
             found.setdefault(sources.url_of(source, entry.path), (source, entry))
     unread = []
     for source, entry in found.values():
@@ -71,23 +75,30 @@ def list_files(urls: Sequence[str], known: Iterable[File] = ()) -> Listing:
         for batch in pool.map(lambda pairs: [_hash(*pair) for pair in pairs], batches):
             listing.files += [result for result in batch if isinstance(result, File)]
             listing.failed += [result for result in batch if isinstance(result, Failure)]
+            for error in (result for result in batch if isinstance(result, UnreadableFile)):
+                listing.unreachable[error.url] = f"it cannot be read: {error.cause}"
+    listing.failed += map(Failure._make, listing.unreachable.items())
     listing.files.sort()
     return listing
 
 
-def _hash(source: str, entry: sources.Entry) -> File | Failure:
+def _hash(source: str, entry: sources.Entry) -> File | Failure | UnreadableFile:
     url = sources.url_of(source, entry.path)
-    if (printable := url.encode(errors="replace").decode()) != url:
-        return Failure(printable, "its name is not valid UTF-8: rename it")
+    if _printable(url) != url:
+        return Failure(_printable(url), "its name is not valid UTF-8: rename it")
     if entry.size > sources.MAX_BYTES:
         return Failure(url, f"the file is over the limit of {sources.MAX_BYTES >> 20} MB")
     try:
         content = checksum(sources.read(source, entry.path))
-        if sources.has_changed(source, entry):
-            return Failure(url, "it changed while it was read")
-    except sources.READ_ERRORS as error:
-        return Failure(url, f"it cannot be read: {error}")
+    except UnreadableFile as error:
+        return error
+    if sources.has_changed(source, entry):
+        return Failure(url, "it changed while it was read")
     return File(source, entry.path, entry.stamp, content)
+
+
+def _printable(url: str) -> str:
+    return url.encode(errors="replace").decode()
 
 
 def ids_of(files: Sequence[File]) -> list[str]:

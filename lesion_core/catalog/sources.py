@@ -7,27 +7,47 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from functools import lru_cache
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from lesion_core.catalog import archives
 from lesion_core.catalog.vocabulary import IMAGE_SUFFIXES
-from lesion_core.errors import LesionError
-from lesion_core.store.folder import Folder, file_system, read_file
-from lesion_core.store.workspace import MARKER
+from lesion_core.errors import LesionError, UnreadableFile
+from lesion_core.store.folder import Folder
+from lesion_core.store.layout import MARKER, is_own
+from lesion_core.store.locations import file_system, read_file
+from lesion_core.store.workspace import Workspace
 
 MAX_BYTES = 512 << 20
-READ_ERRORS = (OSError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 MASK_SUFFIX = re.compile(r"_(segmentation|mask)$", re.IGNORECASE)
+_READ_ERRORS = (OSError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error)
 _SUFFIXES = tuple(IMAGE_SUFFIXES)
 _HIDDEN = re.compile(r"(^|/)(\.|__MACOSX/|@eaDir/)")
 _MASK = re.compile(r"_(segmentation|mask|attribute_\w+)\.\w+$|(^|/)masks/")
 _SUPERPIXELS = re.compile(r"_superpixels\.\w+$")
+_REGION = re.compile(r"(|.*?/)roi/(.*)_roi\.png")
 
 
 class Entry(NamedTuple):
     path: str  # below the source; empty if the source is the file
     size: int
     stamp: str  # changes whenever the bytes may have
+
+
+@dataclass
+class Scan:
+    """What a source holds. Paths are below the source."""
+
+    pictures: list[Entry] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)  # files of other kinds
+    unreachable: dict[str, str] = field(default_factory=dict)  # why a folder or link is closed
+    mounts: set[str] = field(default_factory=set)  # subfolders on another disk
+    links: set[str] = field(default_factory=set)  # subfolders that are links
+
+    @property
+    def is_empty(self) -> bool:
+        """A mount point may hold a note or a hidden file while its disk is away."""
+        return not self.pictures and not self.unreachable
 
 
 def is_zip(source: str) -> bool:
@@ -38,51 +58,62 @@ def is_picture(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
 
 
-def exists(url: str) -> bool:
-    fs, path = file_system(url)
-    return fs.exists(path)
-
-
 def url_of(source: str, path: str) -> str:
     return f"{source}/{path}" if path else source
 
 
-def scan(source: str, *, masks: bool = False) -> tuple[list[Entry], Counter[str]]:
-    """The source's pictures, and how many files of each other kind were skipped."""
-    pictures, skipped = [], Counter[str]()
-    for entry in sorted(_entries(source)):
+def scan(source: str, *, masks: bool = False) -> Scan:
+    """With `masks`, files that are named like masks count as pictures."""
+    found = Scan()
+    entries = sorted(_entries(source, found))
+    paths = {entry.path for entry in entries}
+    for entry in entries:
         name = (entry.path or posixpath.basename(source)).lower()
+        region = name.endswith("_roi.png") and _REGION.fullmatch(entry.path)
         if entry.path and _HIDDEN.search(entry.path):
-            skipped["hidden"] += 1
+            found.skipped["hidden"] += 1
         elif entry.path and not is_picture(name):
-            skipped["not an image"] += 1
+            found.skipped["not an image"] += 1
         elif _SUPERPIXELS.search(name):
-            skipped["superpixel map"] += 1
+            found.skipped["superpixel map"] += 1
+        elif region and f"{region[1]}{region[2]}_segmentation.png" in paths:
+            found.skipped["lesion region"] += 1  # from `lesion segment --roi`
         elif not masks and _MASK.search(name):
-            skipped["mask"] += 1
+            found.skipped["mask"] += 1
         else:
-            pictures.append(entry)
-    return pictures, skipped
+            found.pictures.append(entry)
+    return found
 
 
 def read(source: str, path: str) -> bytes:
-    if path and is_zip(source):
-        fs, inner = file_system(source)
-        return _archive(source, _stamp(fs.info(inner))).read(path)
-    return read_file(url_of(source, path))
+    """Raises `UnreadableFile`."""
+    try:
+        if path and is_zip(source):
+            fs, inner = file_system(source)
+            return archives.open_zip(source, _stamp(fs.info(inner))).read(path)
+        return read_file(url_of(source, path))
+    except _READ_ERRORS as error:
+        raise UnreadableFile(url_of(source, path), _cause(error)) from error
 
 
 def has_changed(source: str, entry: Entry) -> bool:
     """Whether a local file is still being written. Objects and zip members appear whole."""
     if "://" in source or is_zip(source):
         return False
-    return _local_entry(entry.path, os.stat(url_of(source, entry.path))) != entry
+    try:
+        return _local_entry(entry.path, os.stat(url_of(source, entry.path))) != entry
+    except FileNotFoundError:
+        return True
 
 
-@lru_cache(maxsize=4)
-def _archive(source: str, _stamp: str) -> zipfile.ZipFile:
-    fs, path = file_system(source)
-    return zipfile.ZipFile(fs.open(path, "rb"))
+def was_deleted(url: str) -> bool:
+    """Whether a file is gone from a folder that has others. An unmounted disk leaves none."""
+    parent, name = posixpath.split(url)
+    return bool(others := Folder(parent).names()) and name not in others
+
+
+def _cause(error: Exception) -> str:
+    return getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
 
 
 def _stamp(info: dict[str, Any]) -> str:
@@ -94,42 +125,59 @@ def _local_entry(path: str, stat: os.stat_result) -> Entry:
     return Entry(path, stat.st_size, f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}")
 
 
-def _entries(source: str) -> Iterator[Entry]:
+def _entries(source: str, found: Scan) -> Iterator[Entry]:
     fs, path = file_system(source)
     info = fs.info(path)
     if is_zip(source):
         try:
-            members = _archive(source, _stamp(info)).infolist()
+            members = archives.open_zip(source, _stamp(info)).members.values()
         except zipfile.BadZipFile:
             raise LesionError(f"{source} is not a complete zip. Download it again.") from None
         for member in members:
-            if not member.is_dir():
-                yield Entry(member.filename, member.file_size, f"{member.file_size}:{member.CRC}")
+            yield Entry(member.filename, member.file_size, f"{member.file_size}:{member.CRC}")
+    elif "://" not in source and info["type"] != "directory" and not fs.isdir(path):
+        yield _local_entry("", os.stat(path))
     elif "://" not in source:
-        yield from _walk(source, "", ()) if fs.isdir(path) else [_local_entry("", os.stat(path))]
+        yield from _walk(source, "", [os.stat(source)], found)
     elif info["type"] == "directory":
-        for name, found in Folder(source).tree().items():
-            if name and not name.endswith("/"):
-                yield Entry(name, found["size"], _stamp(found))
+        for name, own in Folder(source).tree().items():
+            yield Entry(name, own["size"], _stamp(own))
     else:
         yield Entry("", info["size"], _stamp(info))
 
 
-def _walk(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[Entry]:
-    """Unlike `os.walk`, this follows links safely, and fails on a folder that it cannot read."""
-    real = os.path.realpath(folder)
-    with os.scandir(folder) as found:
-        children = list(found)
-    if real in above or any(child.name == MARKER for child in children):
-        return
+def _walk(folder: str, prefix: str, above: list[os.stat_result], found: Scan) -> Iterator[Entry]:
+    """Unlike `os.walk`, this follows links safely, and notes what it cannot look into."""
+    with os.scandir(folder) as listed:
+        children = list(listed)
+    if any(child.name == MARKER for child in children) and _is_workspace(folder):
+        children = [child for child in children if not is_own(child.name)]
     for child in children:
-        if child.is_dir():
-            if not child.name.startswith(".") and child.name != "lost+found":
-                yield from _walk(child.path, f"{prefix}{child.name}/", (*above, real))
-        elif child.is_file():
-            try:
-                yield _local_entry(prefix + child.name, child.stat())
-            except FileNotFoundError:  # renamed since it was listed
-                continue
-        elif child.is_symlink():  # its target is gone: reading it will say so
-            yield Entry(prefix + child.name, 0, "")
+        path = prefix + child.name
+        try:
+            if not child.is_dir():
+                stat = child.stat()
+                yield from [_local_entry(path, stat)] if child.is_file() else []
+            elif not child.name.startswith(".") and child.name != "lost+found":
+                stat = child.stat()
+                if child.is_symlink():
+                    found.links.add(path)
+                elif stat.st_dev != above[-1].st_dev:
+                    found.mounts.add(path)
+                if any(os.path.samestat(stat, outer) for outer in above):
+                    found.skipped["link to a folder above it"] += 1
+                else:
+                    yield from _walk(child.path, f"{path}/", [*above, stat], found)
+        except OSError as error:
+            renamed = isinstance(error, FileNotFoundError) and not child.is_symlink()
+            if not renamed and not _HIDDEN.search(path):
+                kind = "the link cannot be followed" if child.is_symlink() else "it cannot be read"
+                found.unreachable[path] = f"{kind}: {_cause(error)}"
+
+
+def _is_workspace(folder: str) -> bool:
+    """Editors and build tools have files called workspace.json too."""
+    try:
+        return Workspace(folder).exists("state/setup")
+    except (LesionError, OSError):
+        return False

@@ -4,6 +4,9 @@ import re
 import unicodedata
 
 ISIC_CLASSES = ("MEL", "NV", "BCC", "AK", "BKL", "DF", "VASC", "SCC")
+ISIC_2018_CLASSES = ("MEL", "NV", "BCC", "AKIEC", "BKL", "DF", "VASC")
+# A class in neither list is unknown, and so is never taken for benign.
+BENIGN = frozenset({"NV", "BKL", "DF", "VASC", "benign"})
 MALIGNANT = frozenset({"MEL", "BCC", "SCC", "AK", "AKIEC", "malignant"})
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp")
 SEXES = ("female", "male")
@@ -86,9 +89,14 @@ def class_name(text: str) -> str:
     return diagnosis(name) or ("UNK" if name.upper() == "UNK" else name)
 
 
+def is_benign(name: str) -> bool:
+    """Whether a name is a known spelling of a class in `BENIGN`."""
+    return (diagnosis(name) or name.strip().casefold()) in BENIGN
+
+
 def is_malignant(name: str) -> bool:
-    """Whether a class is in `MALIGNANT`, however the user capitalised it."""
-    return name in MALIGNANT or name.casefold() in MALIGNANT
+    """Whether a name is a known spelling of a class in `MALIGNANT`."""
+    return (diagnosis(name) or name.strip().casefold()) in MALIGNANT
 
 
 def split_name(text: str) -> str | None:

@@ -18,11 +18,12 @@ from lesion_core.catalog.fingerprint import fingerprint
 from lesion_core.catalog.listing import File
 from lesion_core.encoders.loading import load, runs_on_gpu
 from lesion_core.encoders.spec import FACTS, Encoder, Extraction, FeatureSpec, OutlineSpec, ViewSpec
-from lesion_core.errors import UnreadableImage
+from lesion_core.errors import LesionError, UnreadableFile, UnreadableImage, describe
 from lesion_core.extraction.plan import Item
 from lesion_core.imaging import views
 from lesion_core.imaging.decode import Picture, decode
 from lesion_core.imaging.enhance import enhance
+from lesion_core.imaging.quality import detail
 from lesion_core.imaging.segment import Outline, segment
 from lesion_core.imaging.settings import Imaging
 from lesion_core.machine import map_ahead
@@ -48,8 +49,8 @@ class Results:
     encoding: Counter[str] = field(default_factory=Counter)  # seconds by key
 
 
-class ChangedFile(OSError):
-    pass
+class ChangedFile(UnreadableFile):
+    """The file was replaced or deleted after it was listed. The next run sees it as it is."""
 
 
 class Scene:
@@ -63,9 +64,14 @@ class Scene:
 
     @cached_property
     def data(self) -> bytes:
-        data = sources.read(self.file.source, self.file.path)
+        try:
+            data = sources.read(self.file.source, self.file.path)
+        except UnreadableFile as error:
+            if isinstance(error.__cause__, FileNotFoundError) and sources.was_deleted(error.url):
+                raise ChangedFile(error.url, "it was moved or deleted during the run") from error
+            raise
         if checksum(data) != self.file.content:
-            raise ChangedFile("it changed while it was read")
+            raise ChangedFile(self.file.url, "it changed while it was read")
         return data
 
     def picture(self, size: int) -> Picture:
@@ -77,7 +83,8 @@ class Scene:
 
     def facts(self) -> dict[str, Any]:
         pixels, height, width = self.picture(_FACTS_SIZE)
-        return {"height": height, "width": width, "fingerprint": fingerprint(pixels)}
+        measured = {"fingerprint": fingerprint(pixels), "detail": detail(pixels)}
+        return {"height": height, "width": width} | measured
 
     def outline(self, spec: OutlineSpec, probability: np.ndarray | None = None) -> Outline:
         if spec.key not in self.outlines:
@@ -167,9 +174,14 @@ class Extractor:
         except UnreadableImage as error:
             return SetAside(item.file.content, str(error), lasting=True)
         except ChangedFile as error:
-            return SetAside(item.file.content, str(error), lasting=False)
-        except (*sources.READ_ERRORS, MemoryError) as error:
-            return SetAside(item.file.content, f"it cannot be read: {error!r}", lasting=False)
+            return SetAside(item.file.content, error.cause, lasting=False)
+        except LesionError:
+            raise
+        except Exception as error:  # the machine or the program is at fault, and not the file
+            raise LesionError(
+                f"Work on {item.file.url} failed, though the file can be read. All finished work "
+                f"is kept. The cause: {describe(error)}"
+            ) from error
 
     def _make(self, scene: Scene, key: str, variant: int) -> Any:
         if key == FACTS:

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from lesion_core.catalog.listing import Failure, File
+from lesion_core.catalog.sources import is_zip
 from lesion_core.encoders.spec import FACTS, Extraction
 from lesion_core.extraction.compute import Extractor
 from lesion_core.extraction.plan import plan
 from lesion_core.machine import cores
+from lesion_core.store.locations import exists
 from lesion_core.store.workspace import Workspace
 
 _CHUNK = 256
@@ -35,6 +37,11 @@ def gather(
         chunk = files[start : start + _CHUNK]
         rows = [(file.content, 0) for file in chunk]
         found = {key: readers[key](rows) if readers else {} for key in keys}
+        # Facts without `detail` still await the migration, which tells if the rows are outdated.
+        for at, row in enumerate(rows):
+            if found[FACTS].get(row, {"detail": 0}).get("detail") is None and _is_there(chunk[at]):
+                for own in found.values():
+                    own.pop(row, None)
         reasons = {}
         if items := plan(chunk, dict.fromkeys(keys, rows), found):
             results = extractor.run(items)
@@ -47,3 +54,7 @@ def gather(
             {key: [found[key][rows[at]] for at in good] for key in keys},
             [Failure(file.url, reasons[file.content]) for file in chunk if file.content in reasons],
         )
+
+
+def _is_there(file: File) -> bool:
+    return exists(file.source if is_zip(file.source) else file.url)

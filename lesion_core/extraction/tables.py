@@ -16,10 +16,19 @@ from lesion_core.store.workspace import Workspace
 _MOST_CRASHES, _CRASH_SECONDS = 3, 24 * 3600
 _FIELDS = {
     "features": [("milliseconds", pa.float32())],
-    "facts": [("height", pa.int32()), ("width", pa.int32()), ("fingerprint", pa.binary())],
+    "facts": [
+        ("height", pa.int32()),
+        ("width", pa.int32()),
+        ("fingerprint", pa.binary()),
+        ("detail", pa.float32()),
+    ],
     "outlines": [("contour", pa.binary()), ("doubt", pa.string())],
     "failures": [("reason", pa.string()), ("expires", pa.float64())],
 }
+
+
+def schema_of(key: str) -> pa.Schema:
+    return pa.schema(ROW_FIELDS + _FIELDS[key.split("-")[0]])
 
 
 def write_results(
@@ -39,7 +48,7 @@ def write_results(
         ]
     columns = list(zip(*rows, strict=True))
     columns += [tuple(value[name] for value in values) for name, _ in _FIELDS[kind]]
-    table = pa.table(list(map(list, columns)), schema=pa.schema(ROW_FIELDS + _FIELDS[kind]))
+    table = pa.table(list(map(list, columns)), schema=schema_of(key))
     ResultSet(workspace.results(key)).write(table, numbers)
 
 

@@ -17,7 +17,7 @@ from lesion_core.errors import MissingResults
 from lesion_core.learning.assessment import Assessed
 from lesion_core.learning.dataset import grouping, stored_rows
 from lesion_core.learning.inference import Fitted
-from lesion_core.learning.model import save_model
+from lesion_core.learning.model import detail_limit, save_model
 from lesion_core.learning.novelty import fit_novelty
 from lesion_core.learning.study import Study
 from lesion_core.learning.systems import Experiment, shared_reductions
@@ -83,11 +83,14 @@ def save(study: Study, experiment: Experiment, assessed: dict[str, Assessed], na
     extraction = Extraction.of([specs[key] for key in inputs], study.specs.outline())
     publish((encoder.weights for encoder in extraction.encoders), workspace.weights)
     refit = experiment.dataset.part("test").empty
+    split = study.split.assign(role="train") if refit else study.split
+    trained = split["content"][split["role"] == "train"]
     parameters = {
         "members": fitted,
         "rule": assessed[title].rule,
         "novelty": _novelty(study, inputs[0]),
-        "seen": _seen(study, study.split.assign(role="train") if refit else study.split),
+        "seen": _seen(study, split),
+        "least_detail": detail_limit(filter(None, map(study.facts.get, trained))),
     }
     labels = study.recipe.classes
     card = {
@@ -96,6 +99,7 @@ def save(study: Study, experiment: Experiment, assessed: dict[str, Assessed], na
         "system": title,
         "classes": study.dataset.classes,
         "labels": [list(map(class_name, labels.get(c, [c]))) for c in study.dataset.classes],
+        "referred_classes": [study.dataset.classes[at] for at in assessed[title].rule["referred"]],
         "balanced_accuracy": assessed[title].figures["test"]["balanced_accuracy"],
         "refit_of": study.evaluated_id() if refit else None,
         **grouping(study.split),
@@ -104,7 +108,8 @@ def save(study: Study, experiment: Experiment, assessed: dict[str, Assessed], na
         "provenance": provenance(study),
         "uses": _uses(study),
     }
-    save_model(workspace.models / name, card, parameters, workspace.weights)
+    ids = {role: _lesion_ids(split[split["role"] == role]) for role in ("train", "validation")}
+    save_model(workspace, name, card, parameters, ids)
 
 
 def _uses(study: Study) -> list[str]:
@@ -126,14 +131,17 @@ def _novelty(study: Study, key: str) -> Fitted:
 
 
 def _seen(study: Study, split: pd.DataFrame) -> dict[str, Fitted]:
-    """Hashes of the images and lesions that shaped the model. Patients' are left out."""
+    """Hashes of the pictures that shaped the model."""
     seen = {}
     for role in ("train", "validation"):
         rows = split[split["role"] == role]
         contents = set(rows["content"])
         for lesson in study.lessons_used() if role == "train" else []:
             contents |= set(lesson["contents"]) - set(split["content"])  # since deleted
-        ties = contents | {tie for links in rows["links"] for tie in lesion_ties(links)}
         prints = [study.fingerprints[c] for c in sorted(contents) if c in study.fingerprints]
-        seen[role] = {"ties": np.array(sorted(ties), "S32"), "prints": as_array(prints)}
+        seen[role] = {"ties": np.array(sorted(contents), "S32"), "prints": as_array(prints)}
     return seen
+
+
+def _lesion_ids(rows: pd.DataFrame) -> np.ndarray:
+    return np.array(sorted({tie for links in rows["links"] for tie in lesion_ties(links)}), "S32")

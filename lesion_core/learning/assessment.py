@@ -82,10 +82,10 @@ def in_depth(
 
     def figures(given: Answer) -> dict[str, Any]:
         found = measure(truth, given.decisions, given.probabilities, classes, draws)
-        if given.refer is not None:
-            ill = np.isin(truth, rule["malignant"])
+        if given.refer is not None and len(rule["referred"]) < len(classes):
+            ill = np.isin(truth, rule["referred"])
             found["refer"] = {
-                "classes": [classes[at] for at in rule["malignant"]],
+                "classes": [classes[at] for at in rule["referred"]],
                 "sensitivity": figure(draws.share(given.refer, ill)),
                 "specificity": figure(draws.share(~given.refer, ~ill)),
             }

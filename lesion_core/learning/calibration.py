@@ -7,11 +7,11 @@ import pandas as pd
 from scipy.ndimage import gaussian_filter1d
 from scipy.optimize import minimize, minimize_scalar
 
-from lesion_core.catalog.vocabulary import class_name, is_malignant
 from lesion_core.learning.dataset import Dataset
 from lesion_core.learning.decision import LEVELS, adjusted, answer, evidence, patient_codes
 from lesion_core.learning.inference import Fitted, log_softmax
 from lesion_core.learning.metrics import balanced_loss
+from lesion_core.learning.referral import referred_classes
 from lesion_core.recipes.schema import Recipe
 
 _USUAL_LIFT, _PULL = 0.4, 2
@@ -59,11 +59,12 @@ def fit_rule(dataset: Dataset, recipe: Recipe, scores: np.ndarray) -> Fitted:
     both = calibrated(scaled), calibrated(scaled + trust * shift)
     rule["sharpness"], rule["prior"] = (np.array([own[at] for own in both]) for at in (0, 1))
 
-    malignant = _malignant(dataset.classes, recipe)
-    if (ill := np.isin(truth, malignant)).any() and len(malignant) < len(dataset.classes):
-        risks = (answer(rule, scores, c).probabilities[ill][:, malignant] for c in (None, codes))
-        thresholds = [_threshold(risk.sum(1), recipe.refer.sensitivity) for risk in risks]
-        rule |= {"malignant": malignant, "thresholds": thresholds}
+    names = referred_classes(dataset.classes, recipe.classes, recipe.refer.classes)
+    referred = rule["referred"] = list(map(dataset.classes.index, names))
+    rule["thresholds"] = [0.0, 0.0]
+    if (ill := np.isin(truth, referred)).any() and len(referred) < len(dataset.classes):
+        risks = (answer(rule, scores, c).probabilities[ill][:, referred] for c in (None, codes))
+        rule["thresholds"] = [_threshold(risk.sum(1), recipe.refer.sensitivity) for risk in risks]
     return rule
 
 
@@ -76,16 +77,6 @@ def _threshold(risks: np.ndarray, sensitivity: float) -> float:
     cases for any k, only referring everything keeps the promise."""
     allowed = int((1 - sensitivity) * (len(risks) + 1) + 1e-9)
     return float(np.sort(risks)[allowed - 1]) if allowed else 0.0
-
-
-def _malignant(classes: list[str], recipe: Recipe) -> list[int]:
-    named = {class_name(name).casefold() for name in recipe.refer.classes}
-    return [
-        at
-        for at, name in enumerate(classes)
-        if class_name(name).casefold() in named
-        or (not named and any(map(is_malignant, map(class_name, recipe.classes.get(name, [name])))))
-    ]
 
 
 def _likelihood_ratios(dataset: Dataset, train: pd.DataFrame) -> dict[str, np.ndarray]:

@@ -11,6 +11,7 @@ import pandas as pd
 from lesion_core.catalog.vocabulary import ISIC_CLASSES
 from lesion_core.errors import LesionError
 from lesion_core.learning.balance import resample
+from lesion_core.learning.referral import referred_classes
 from lesion_core.learning.split import assign_roles
 from lesion_core.recipes.schema import Recipe, Step
 from lesion_core.store.keys import key_of
@@ -63,6 +64,25 @@ def classes_of(labels: pd.Series, class_of: Mapping[str, str]) -> pd.Series:
     return labels.where(labels != "UNK", "")
 
 
+def ordered_classes(present: set[str], recipe: Recipe) -> list[str]:
+    """The classes that a model gets: in the recipe's order, or else ISIC's."""
+    usual = {name: at for at, name in enumerate(ISIC_CLASSES)}
+    classes = list(recipe.classes) or sorted(present, key=lambda c: (usual.get(c, len(usual)), c))
+    return [name for name in classes if recipe.steps or name in present]
+
+
+def class_summary(labels: pd.Series, recipe: Recipe) -> dict[str, Any]:
+    """How many images each class has, how many have none, and which classes are referred."""
+    counts = classes_of(labels, recipe.class_of).value_counts().to_dict()
+    unlabelled = counts.pop("", 0)
+    classes = ordered_classes(set(counts), recipe)
+    return {
+        "classes": {name: counts.get(name, 0) for name in classes},
+        "unlabelled": unlabelled,
+        "referred_classes": referred_classes(classes, recipe.classes, recipe.refer.classes),
+    }
+
+
 def grouping(images: pd.DataFrame) -> dict[str, Any]:
     """What the groups rest on: lesion or patient ids, the pictures alone, or some of each."""
     without = int((images["links"].map(len) == 0).sum())
@@ -79,11 +99,7 @@ def split_images(images: pd.DataFrame, recipe: Recipe, earlier: Mapping[str, str
 
 def make_dataset(split: pd.DataFrame, recipe: Recipe) -> Dataset:
     rows = split.drop_duplicates(["content", "label"])[COLUMNS].assign(variant=0)
-    present = set(rows["label"])
-    usual = {name: at for at, name in enumerate(ISIC_CLASSES)}
-    classes = list(recipe.classes) or sorted(present, key=lambda c: (usual.get(c, len(usual)), c))
-    if not recipe.steps:
-        classes = [name for name in classes if name in present]
+    classes = ordered_classes(set(rows["label"]), recipe)
     if len(classes) > MAX_CLASSES:
         raise LesionError(f"The labels have {len(classes)} classes; the limit is {MAX_CLASSES}.")
     trained = set(rows["label"][rows["role"] == "train"])

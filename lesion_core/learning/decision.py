@@ -49,8 +49,8 @@ def answer(
         scores, informed = scores + shift, shift.any(1).astype(int)
     scores = log_softmax(scores)
     probabilities = softmax(rule["sharpness"][informed, None] * scores + rule["prior"][informed])
-    refer = None
-    if rule.get("thresholds"):
-        risk = probabilities[:, rule["malignant"]].sum(1)
-        refer = risk >= np.array(rule["thresholds"])[informed]
-    return Answer(scores.argmax(1), probabilities, np.exp(scores), refer)
+    decisions, refer = scores.argmax(1), None
+    if referred := rule["referred"]:
+        risk = probabilities[:, referred].sum(1)
+        refer = (risk >= np.array(rule["thresholds"])[informed]) | np.isin(decisions, referred)
+    return Answer(decisions, probabilities, np.exp(scores), refer)

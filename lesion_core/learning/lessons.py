@@ -63,7 +63,12 @@ def find_masks(urls: Sequence[str], train: pd.DataFrame) -> dict[str, Mask]:
     """The expert masks of these images, by content."""
     found = {}
     for url in urls:
-        for entry in sources.scan(url, masks=True)[0]:
+        scan = sources.scan(url, masks=True)
+        for path, reason in scan.unreachable.items():
+            raise LesionError(
+                f"Some masks are out of reach. {sources.url_of(url, path)}: {reason}."
+            )
+        for entry in scan.pictures:
             found[sources.MASK_SUFFIX.sub("", match_key(entry.path))] = (url, entry.path)
     stems = pd.Series([posixpath.basename(key) for key in found], dtype=str)
     for stem, alone, mask in zip(
@@ -125,10 +130,7 @@ def _views(
 
     def view(content: str) -> np.ndarray:
         scene = Scene(lesson.files[content], {spec.key: outlines[content]} if spec else None)
-        try:
-            return scene.view(lesson.view, size)
-        except sources.READ_ERRORS as error:
-            raise LesionError(f"Cannot learn from {scene.file.url}: {error}") from error
+        return scene.view(lesson.view, size)
 
     with tempfile.TemporaryFile() as scratch:
         for pixels in map_ahead(view, contents, torch.get_num_threads(), 64):
@@ -147,7 +149,7 @@ def _fit_edges(lesson: Lesson, workspace: Workspace, masks: dict[str, Mask]) -> 
     for at, mask in enumerate(masks.values()):
         try:
             targets[at] = resize(decode_mask(sources.read(*mask)) * np.uint8(255), size) > 127
-        except (UnreadableImage, *sources.READ_ERRORS) as error:
+        except UnreadableImage as error:
             raise LesionError(f"The mask {sources.url_of(*mask)} is unusable: {error}") from error
     assert lesson.start
     network = fit_edges(

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from lesion_core.catalog.groups import lesion_ties
+from lesion_core.errors import UnusableModel
 from lesion_core.learning.model import Model
+from lesion_core.learning.referral import holds_malignancy
 from lesion_core.learning.study import Study
 from lesion_core.report.private import write_private_page
 from lesion_core.store.history import History
@@ -37,6 +39,7 @@ def conclude(study: Study) -> dict[str, Any]:
         )
     return {
         "headline": metrics["headline"],
+        **study.job.classes(),
         "grouped_by": metrics["data"]["grouped_by"],
         "systems": systems,
         "report": reports.url_of("report.html"),
@@ -55,6 +58,12 @@ def _is_no_worse(study: Study, new: str, current: str) -> tuple[bool, str]:
     if not workspace.models.exists(f"{names[1]}/model.json"):
         return True, f"the current model {current} is gone"
     models = [Model(workspace.models.url_of(name)) for name in names]
+    labels = dict(zip(models[1].classes, models[1].card["labels"], strict=True))
+    known = {label for own in models[0].card["labels"] for label in own}
+    if lost := [
+        c for c, own in labels.items() if holds_malignancy(c, own) and known.isdisjoint(own)
+    ]:
+        return False, f"it has no class {lost[0]}, so could not find one"
     rows = study.split[study.split["role"] == "validation"].drop_duplicates("content")
     ties = [
         (c, *lesion_ties(links)) for c, links in zip(rows["content"], rows["links"], strict=True)
@@ -64,7 +73,12 @@ def _is_no_worse(study: Study, new: str, current: str) -> tuple[bool, str]:
     rows = rows[~rows["group"].isin(rows["group"][trained])]
     files, decisions = study.files_of(rows), []
     for model in models:
-        predictions = predict_files(model, files, workspace=workspace)
+        try:
+            predictions = predict_files(model, files, workspace=workspace)
+        except UnusableModel:
+            if model is models[0]:
+                raise
+            return True, f"the current model {current} cannot be used any more"
         called = [model.classes[at] for at in predictions.answer.decisions]
         decisions.append(
             dict(zip((file.content for file in predictions.files), called, strict=True))

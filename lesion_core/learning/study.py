@@ -8,13 +8,13 @@ import pandas as pd
 from lesion_core.catalog.groups import with_groups
 from lesion_core.catalog.join import Catalog
 from lesion_core.catalog.listing import File
-from lesion_core.encoders.spec import Extraction, FeatureSpec, ViewSpec
+from lesion_core.encoders.spec import FACTS, Extraction, FeatureSpec, ViewSpec
 from lesion_core.errors import LesionError
 from lesion_core.extraction.passes import Pass
 from lesion_core.extraction.specs import EDGE_BACKBONE
-from lesion_core.extraction.tables import read_fingerprints
 from lesion_core.learning.dataset import (
     Dataset,
+    class_summary,
     classes_of,
     grouping,
     make_dataset,
@@ -23,11 +23,12 @@ from lesion_core.learning.dataset import (
 )
 from lesion_core.learning.lessons import Lesson, exposure, find_masks, has_leaked
 from lesion_core.learning.reductions import TRAIN_VERSION
+from lesion_core.learning.referral import check_named, holds_malignancy, referred_classes
 from lesion_core.learning.split import Ledger, given_roles
-from lesion_core.learning.systems import Experiment
+from lesion_core.learning.systems import Experiment, library_versions
 from lesion_core.recipes.schema import Recipe
 from lesion_core.store.keys import key_of
-from lesion_core.store.results import Row
+from lesion_core.store.results import ResultSet, Row
 
 if TYPE_CHECKING:
     from lesion_core.job import Job
@@ -51,13 +52,15 @@ def check_labels(catalog: Catalog, recipe: Recipe) -> None:
         raise LesionError(
             f"Training needs two classes, and all are {images['label'][labelled].iloc[0]}."
         )
+    classes = list(class_summary(images["label"], recipe)["classes"])
+    check_named(classes, recipe.classes, recipe.refer.classes)
     if (images["split"] != "").any():
         given_roles(with_groups(images, {})[labelled])
     for system in recipe.systems:
         if system.classifier.startswith("sklearn."):
-            from lesion_core.learning.classifiers import make_estimator
+            from lesion_core.learning.classifiers import try_estimator
 
-            make_estimator(system)
+            try_estimator(system)
 
 
 class Study:
@@ -69,7 +72,8 @@ class Study:
             job.specs,
         )
         images = job.catalog.images
-        self.fingerprints = read_fingerprints(self.workspace)
+        self.facts = ResultSet(self.workspace.results(FACTS)).by_content()
+        self.fingerprints = {content: row["fingerprint"] for content, row in self.facts.items()}
         # An image that was set aside can still be the link between two others.
         images = with_groups(images, self.fingerprints)
         self.images = images[~images["content"].isin(list(job.set_aside))]
@@ -145,7 +149,16 @@ class Study:
             mode="json", exclude={"refit": True, "features": {"__all__": {"encoder"}}}
         )
         data = [(experiment.dataset.key, experiment.keys) for experiment in self.experiments()]
-        return key_of(TRAIN_VERSION, recipe, data, grouping(self.split))[:12]
+        return key_of(TRAIN_VERSION, recipe, data, grouping(self.split), *self._unusual())[:12]
+
+    def _unusual(self) -> list[Any]:
+        """What else shapes the model. Each counts only where it applies, so the usual model keeps
+        its id from release to release."""
+        recipe, labels = self.recipe, self.recipe.classes
+        referred = referred_classes(self.dataset.classes, labels, recipe.refer.classes)
+        unknown = [name for name in referred if not holds_malignancy(name, labels.get(name, []))]
+        libraries = [version for system in recipe.systems for version in library_versions(system)]
+        return list(filter(None, [unknown, libraries, self.workspace.marker.get("revision")]))
 
     def model_id(self) -> str:
         return self.evaluated_id() + ("-refit" if self.recipe.refit else "")

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property, partial
+from importlib import metadata
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,7 +70,20 @@ class Experiment:
         )
         how = recipe.balance, recipe.training.folds, recipe.training.seed
         paper = (recipe.paper, self.dataset.key) if self.dataset.paper else None
-        return key_of(TRAIN_VERSION, self.dataset.fitting_key, inputs, classifier, how, paper)
+        return key_of(
+            TRAIN_VERSION,
+            self.dataset.fitting_key,
+            inputs,
+            classifier,
+            how,
+            paper,
+            *library_versions(system),
+        )
+
+
+def library_versions(system: System) -> list[str]:
+    """A scikit-learn classifier is stored as that version's object. All others are plain arrays."""
+    return [metadata.version("scikit-learn")] if system.classifier.startswith("sklearn.") else []
 
 
 class Scored(NamedTuple):

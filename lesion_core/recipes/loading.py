@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from lesion_core.encoders.names import is_file, parse_encoder, short_name
 from lesion_core.errors import LesionError
 from lesion_core.recipes.schema import Recipe
-from lesion_core.store.folder import absolute
+from lesion_core.store.locations import absolute
 
 Values = dict[str, Any]
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}

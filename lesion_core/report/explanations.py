@@ -7,9 +7,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from lesion_core.catalog import sources
 from lesion_core.catalog.listing import File
-from lesion_core.errors import UnreadableImage
+from lesion_core.errors import UnreadableFile, UnreadableImage
 from lesion_core.extraction.compute import Extractor, Scene
 from lesion_core.imaging.enhance import enhance
 from lesion_core.imaging.settings import Imaging
@@ -22,6 +21,7 @@ from lesion_core.machine import cores
 from lesion_core.report.pages import render, thumbnail
 from lesion_core.store.results import ResultSet
 from lesion_core.store.workspace import Workspace
+from lesion_core.use.outputs import FLAGS
 from lesion_core.use.prediction import Predictions, Progress
 
 MOST_IMAGES = 100
@@ -45,11 +45,7 @@ def explanation_page(
         values = _features(extractor, scene, [raw, *_blurred(raw)])
         support = adjusted(model.rule, model.scores(values))[:, decisions[at]]
         odds = support - np.log1p(-np.exp(support).clip(max=1 - 1e-12))
-        flags = [
-            name
-            for name in ("refer", "unfamiliar", "seen")
-            if name in columns and columns[name][at]
-        ]
+        flags = [name.replace("_", " ") for name in FLAGS if name in columns and columns[name][at]]
         cards.append(
             {
                 "image": predictions.ids[at],
@@ -138,5 +134,5 @@ class _Library:
 def _picture(file: File) -> str:
     try:
         return thumbnail(Scene(file).picture(Imaging().size).pixels)
-    except (UnreadableImage, *sources.READ_ERRORS):
+    except (UnreadableImage, UnreadableFile):
         return ""

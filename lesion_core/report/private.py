@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lesion_core.catalog import sources
 from lesion_core.catalog.fingerprint import as_array, near_pairs
-from lesion_core.errors import UnreadableImage
+from lesion_core.errors import UnreadableFile, UnreadableImage
 from lesion_core.extraction.compute import Scene
 from lesion_core.extraction.tables import read_outlines
 from lesion_core.imaging.contour import area
@@ -40,7 +39,7 @@ def write_private_page(study: "Study", folder: Folder) -> None:
                 contour = outlines[content].contour
                 pictures["contour"] = thumbnail(raw, contour)
                 pictures["lesion region"] = thumbnail(view(enhanced, "masked", (200, 200), contour))
-        except (UnreadableImage, *sources.READ_ERRORS):
+        except (UnreadableImage, UnreadableFile):
             remark += " (The file cannot be read now.)"
         row = images.loc[content]
         return {

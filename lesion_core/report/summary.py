@@ -9,6 +9,7 @@ from lesion_core.learning.assessment import FEWEST_LESIONS, Assessed, in_depth
 from lesion_core.learning.dataset import grouping, stored_rows
 from lesion_core.learning.reducers import embed, principal_axes, standardiser
 from lesion_core.learning.split import ROLES
+from lesion_core.report.words import referral_in_words
 from lesion_core.store.history import History, now
 from lesion_core.store.results import ResultSet
 
@@ -71,6 +72,7 @@ def summarise(study: "Study", assessed: list[dict[str, Assessed]]) -> dict[str, 
         },
     }
     notes = small_class_notes(depth["too_small"])
+    referred = [dataset.classes[at] for at in systems[chosen].rule["referred"]]
     others = study.images.drop(study.split.index)["label"]
     if left_out := others[others != ""].value_counts().to_dict():
         notes.append(f"Left out, as the recipe has no such class: {left_out}.")
@@ -92,6 +94,8 @@ def summarise(study: "Study", assessed: list[dict[str, Assessed]]) -> dict[str, 
         "headline": text,
         "balanced_accuracy": depth["test"]["balanced_accuracy"]["value"],
         "classes": dataset.classes,
+        "referred_classes": referred,
+        "referral": referral_in_words(dataset.classes, referred),
         "data": data,
         "notes": list(dict.fromkeys(notes)),
         "chosen": {"name": chosen} | depth,

@@ -2,69 +2,33 @@
 
 import os
 import posixpath
-import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
-from urllib.parse import urlsplit
 
-import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from lesion_core.errors import LesionError
+from lesion_core.store import disk
+from lesion_core.store.guard import Claim, objection, require_writable
+from lesion_core.store.locations import Location, absolute, file_system
 
-Location = str | os.PathLike[str]
-
-
-def absolute(location: Location) -> str:
-    """A location that means the same on every worker, and is safe to log and to store."""
-    text = os.fspath(location).removeprefix("file://")
-    if "://" not in text:
-        return os.path.abspath(os.path.expanduser(text))
-    url = urlsplit(text)
-    if "@" in url.netloc or url.query:
-        raise LesionError(
-            f"A {url.scheme}:// location holds credentials, which would reach logs and the "
-            "workspace. Give them in the environment (AWS_ACCESS_KEY_ID and so on) instead."
-        )
-    return text.rstrip("/")
-
-
-def several(locations: Location | Iterable[Location]) -> list[Location]:
-    return [locations] if isinstance(locations, str | os.PathLike) else list(locations)
-
-
-def file_system(url: str) -> tuple[Any, str]:
-    if "://" not in url:
-        return LocalFileSystem(), url
-    try:
-        # A cached listing would hide what other processes commit.
-        return fsspec.core.url_to_fs(url, use_listings_cache=False)
-    except (ImportError, ValueError) as error:
-        raise LesionError(f"Cannot open {url}: {error}") from error
-
-
-def read_file(url: str) -> bytes:
-    fs, path = file_system(url)
-    return fs.cat_file(path)
-
-
-def write_file(location: Location, data: bytes) -> None:
-    parent, name = posixpath.split(absolute(location))
-    Folder(parent).write(name, data)
+# For Lesionflow's cache, and for folders that are only read.
+_EVERYTHING = Claim(lambda _: True, overwrite=True)
 
 
 class Folder:
-    def __init__(self, location: Location) -> None:
-        self.url = absolute(location)
+    """`claim` says which of its files may be replaced or deleted."""
+
+    def __init__(self, location: Location, claim: Claim = _EVERYTHING) -> None:
+        self.url, self.claim = absolute(location), claim
         self.fs, self.root = file_system(self.url)
         self.local = isinstance(self.fs, LocalFileSystem)
 
     def __truediv__(self, name: str) -> "Folder":
-        return Folder(self.url_of(name))
+        return Folder(self.url_of(name), self.claim)
 
     def url_of(self, name: str) -> str:
-        return posixpath.join(self.url, name)
+        return posixpath.join(self.url, name) if name else self.url
 
     def path(self, name: str = "") -> str:
         return posixpath.join(self.root, name) if name else self.root
@@ -76,15 +40,17 @@ class Folder:
         """The visible children, sorted. Files still being written are hidden."""
         try:
             paths = self.fs.ls(self.root, detail=False)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return []
-        names = (posixpath.basename(path.rstrip("/")) for path in paths)
-        return sorted(name for name in names if not name.startswith("."))
+        # A file lists as itself, and so does the empty object that marks a folder on S3.
+        names = {path.rstrip("/")[len(self.root.rstrip("/")) + 1 :] for path in paths}
+        return sorted(name for name in names if name and not name.startswith("."))
 
     def tree(self) -> dict[str, dict[str, Any]]:
         """Every file below, hidden ones too, by relative path."""
         found = self.fs.find(self.root, detail=True)
-        return {path[len(self.root) + 1 :]: info for path, info in found.items()}
+        below = {path[len(self.root) + 1 :]: info for path, info in found.items()}
+        return {name: info for name, info in below.items() if name and not name.endswith("/")}
 
     def read(self, name: str) -> bytes:
         return self.fs.cat_file(self.path(name))
@@ -96,49 +62,66 @@ class Folder:
         nothing = [None] * len(paths)
         found = self.fs.cat_ranges(paths, nothing, nothing, on_error="return") if paths else []
         for data in found:
-            if isinstance(data, Exception) and not isinstance(data, FileNotFoundError):
+            absent = isinstance(data, FileNotFoundError | NotADirectoryError)
+            if isinstance(data, Exception) and not absent:
                 raise data
         pairs = zip(names, found, strict=True)
         return {name: data for name, data in pairs if isinstance(data, bytes)}
 
-    def write(self, name: str, data: bytes) -> None:
-        path = self.path(name)
-        if not self.local:  # an object appears whole by itself, and cannot be renamed
-            self.fs.pipe_file(path, data)
-            return
-        parent = posixpath.dirname(path)
-        aside = f"{parent}/.{uuid.uuid4().hex}.tmp"
-        self.fs.makedirs(parent, exist_ok=True)
-        try:
-            self.fs.pipe_file(aside, data)
-            self.fs.mv(aside, path)
-        except BaseException:
-            with suppress(OSError):
-                self.fs.rm_file(aside)
-            raise
+    def write(self, name: str, data: bytes, *, durable: bool = True) -> None:
+        """Only what can be made again, and replaces nothing, may go without `durable`."""
+        require_writable(self.url_of(name), self.claim)
+        if self.local:
+            disk.write(self.path(name), data, durable=durable)
+        else:  # an object appears whole by itself
+            self.fs.pipe_file(self.path(name), data)
 
     def share(self, source: "Folder", name: str) -> None:
         """Give this folder a file of `source`, at no cost in space where the disk allows."""
         if self.local:
-            self.fs.makedirs(self.root, exist_ok=True)
+            disk.make_folders(self.root)
             with suppress(OSError):
-                self.fs.link(source.path(name), self.path(name))
+                os.link(source.path(name), self.path(name))
                 return
         self.write(name, source.read(name))
 
-    def move(self, name: str, to: str) -> None:
-        source, target = self.path(name), self.path(to)
-        if self.local:
-            self.fs.mv(source, target, recursive=True)
-            return
-        for path in self.fs.find(source):  # `mv` would try to copy the folders, which do not exist
-            self.fs.cp_file(path, target + path.removeprefix(source))
-        self.remove(name)
+    def require_replaceable(self, name: str) -> list[str]:
+        """Raise unless the claim covers this file, or every file below this folder; give those."""
+        target = self / name
+        is_folder = self.fs.isdir(target.root)
+        below = list(target.tree()) if is_folder else []
+        for own in below if is_folder else [""]:
+            require_writable(target.url_of(own), self.claim)
+        return below
+
+    def replace(self, hidden: str, name: str) -> None:
+        """Put a finished file or folder in the place of `name`, and only then delete the old."""
+        source, target = self / hidden, self / name
+        new, old = source.tree(), self.require_replaceable(name)
+        if not self.local:  # objects cannot be renamed
+            for own in new or [""]:
+                self.fs.cp_file(source.path(own), target.path(own))
+            for own in set(old) - new.keys():
+                self.fs.rm_file(target.path(own))
+        elif new:
+            disk.replace_folder(source.root, target.root)
+        else:
+            disk.replace(source.root, target.root)
 
     def remove(self, name: str = "") -> None:
-        with suppress(FileNotFoundError):
-            if self.local:
-                self.fs.rm(self.path(name), recursive=True)
-            else:  # `rm` would read brackets in a name as a pattern
-                for path in self.fs.find(self.path(name)):
-                    self.fs.rm_file(path)
+        """Delete a file, or the files below a folder, as far as the claim allows."""
+        below = self / name
+        is_folder = self.fs.isdir(below.root)
+        for own in below.tree() if is_folder else [""]:
+            if not objection(below.url_of(own), self.claim):
+                with suppress(FileNotFoundError, NotADirectoryError):
+                    self.fs.rm_file(below.path(own))
+        if is_folder and self.local:
+            below.remove_empty_folders()
+
+    def remove_empty_folders(self) -> None:
+        for name in self.names():
+            if os.path.isdir(self.path(name)) and not os.path.islink(self.path(name)):
+                (self / name).remove_empty_folders()
+        with suppress(OSError):
+            os.rmdir(self.root)

@@ -53,9 +53,9 @@ class History:
         earlier = [name for name in served if name != self.current]
         if model is None and not earlier:
             raise LesionError(f"{self.workspace.url} has no earlier model.")
-        model = model or earlier[-1]
+        model = earlier[-1] if model is None else model
         if model not in (names := self.workspace.models.names()):
-            raise LesionError(f"There is no model {model}. Allowed: {', '.join(names)}")
+            raise LesionError(f"There is no model {model!r}. Allowed: {', '.join(names)}")
         self.add(model, "restored")
         return model
 

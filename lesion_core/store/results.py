@@ -42,14 +42,18 @@ class ResultSet:
         self._index: dict[Row, tuple[str, int]] | None = None
         self._kept: dict[str, np.ndarray] = {}
 
-    def write(self, table: pa.Table, values: np.ndarray | None = None) -> str:
+    def write(
+        self, table: pa.Table, values: np.ndarray | None = None, *, durable: bool = False
+    ) -> str:
+        """A part that takes the place of others must be `durable`. Any other that a power cut
+        spoils fails its checksum, and is computed again."""
         part = f"{uuid.uuid4().hex[:16]}-{len(table)}"  # a listing alone then counts the rows
         files = {} if values is None else to_zarr(values)
         for name, data in files.items():
-            self.arrays.write(f"{part}.zarr/{name}", data)
+            self.arrays.write(f"{part}.zarr/{name}", data, durable=durable)
         sums = json.dumps({name: checksum(data) for name, data in files.items()})
         table = table.replace_schema_metadata({"checksums": sums})
-        return seal(self.records, part, "parquet", to_parquet(table))
+        return seal(self.records, part, "parquet", to_parquet(table), durable=durable)
 
     def discard(self, record: str) -> None:
         self.records.remove(record)

@@ -11,9 +11,9 @@ from lesion_core.store.folder import Folder
 from lesion_core.store.keys import checksum
 
 
-def seal(folder: Folder, stem: str, suffix: str, data: bytes) -> str:
+def seal(folder: Folder, stem: str, suffix: str, data: bytes, *, durable: bool = True) -> str:
     name = f"{stem}.{checksum(data)}.{suffix}"
-    folder.write(name, data)
+    folder.write(name, data, durable=durable)
     return name
 
 

@@ -15,6 +15,7 @@ class Place(BaseModel):
     url: str
     relative: str | None = None
     checksum: str | None = None  # of a table, to know it again after a move
+    mounts: list[str] = []  # of a source: the subfolders that were on other disks
 
     @classmethod
     def of(cls, url: str, workspace: Workspace) -> "Place":
@@ -22,9 +23,12 @@ class Place(BaseModel):
         return cls(url=url, relative=os.path.relpath(url, workspace.url) if both_local else None)
 
     def candidates(self, workspace: Workspace) -> list[str]:
+        """Where it may be now. After a move or a copy, the place beside the workspace is first."""
         if self.relative is None or not workspace.local:
             return [self.url]
-        return [self.url, os.path.normpath(os.path.join(workspace.url, self.relative))]
+        moved = os.path.normpath(os.path.join(workspace.url, self.relative))
+        same = os.path.realpath(moved) == os.path.realpath(self.url)
+        return [self.url] if same else [moved, self.url]
 
 
 class Setup(BaseModel):
@@ -34,6 +38,10 @@ class Setup(BaseModel):
     recipe: dict[str, Any] | None = None
     weights: dict[str, Weights] = {}
     withdrawn: list[str] = []
+
+    @property
+    def places(self) -> list[Place]:
+        return self.sources + self.tables + self.masks
 
 
 class StoredSetup:

@@ -8,12 +8,15 @@ from typing import Any
 
 from lesion_core.errors import LesionError, NewerFormat
 from lesion_core.machine import cache_folder
-from lesion_core.store.folder import Folder, Location
+from lesion_core.store import disk
+from lesion_core.store.folder import Folder
+from lesion_core.store.guard import Claim
 from lesion_core.store.keys import key_of
+from lesion_core.store.layout import MARKER, is_own, is_own_file
+from lesion_core.store.locations import Location, absolute
 from lesion_core.store.sealed import Document, read_intact, seal
 
-FORMAT = 1
-MARKER = "workspace.json"
+FORMAT = 2
 
 log = logging.getLogger(__name__)
 
@@ -35,21 +38,50 @@ def read_versioned(folder: Folder, name: str, kind: str) -> dict[str, Any]:
     return record
 
 
-class Workspace(Folder):
+class OwnFolder(Folder):
+    """A folder of the workspace at `top`. A user's files in it are neither seen nor changed."""
+
+    def __init__(self, location: Location, top: str) -> None:
+        super().__init__(location, Claim(lambda url: is_own_file(url[len(top) + 1 :])))
+        self.top = top
+
+    def __truediv__(self, name: str) -> "OwnFolder":
+        return OwnFolder(self.url_of(name), self.top)
+
+    def names(self) -> list[str]:
+        return [name for name in super().names() if is_own(self._below_top(name))]
+
+    def tree(self) -> dict[str, dict[str, Any]]:
+        found = super().tree()
+        return {name: info for name, info in found.items() if is_own_file(self._below_top(name))}
+
+    def _below_top(self, name: str) -> str:
+        return self.url_of(name)[len(self.top) + 1 :]
+
+
+class Workspace(OwnFolder):
+    """`marker` is the content of `workspace.json`."""
+
     def __init__(self, location: Location, *, create: bool = False) -> None:
-        super().__init__(location)
+        super().__init__(location, absolute(location))
         if create and not self.exists(MARKER):
             # A run that starts at the same moment may have written the marker by now.
-            if (names := self.names()) and MARKER not in names:
+            if (names := Folder(self.url).names()) and MARKER not in names:
                 raise LesionError(
                     f"{self.url} holds other files and is not a workspace. "
                     "Name a new or empty folder."
                 )
-            self.write(MARKER, json.dumps({"format": FORMAT}).encode())
-        read_versioned(self, MARKER, "workspace")
+            self.mark({"format": FORMAT})
+            if self.local:
+                disk.close_to_others(self.root)
+        self.marker = read_versioned(self, MARKER, "workspace")
         self.weights = self / "weights"
         self.models = self / "models"
         self.reports = self / "reports"
+
+    def mark(self, marker: dict[str, Any]) -> None:
+        self.write(MARKER, json.dumps(marker).encode())
+        self.marker = marker
 
     def state(self, name: str, suffix: str = "json", *, precious: bool = False) -> Document:
         return Document(self / f"state/{name}", suffix, precious=precious)

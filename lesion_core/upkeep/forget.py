@@ -8,11 +8,11 @@ from lesion_core.catalog.listing import existing, ids_of, list_files
 from lesion_core.catalog.vocabulary import match_key
 from lesion_core.errors import LesionError
 from lesion_core.learning.model import CARD, Model
-from lesion_core.store.folder import Location, absolute
+from lesion_core.store.locations import Location, absolute
 from lesion_core.store.packing import unpack
-from lesion_core.store.results import ResultSet
 from lesion_core.store.workspace import Workspace
-from lesion_core.upkeep.gc import rewrite
+from lesion_core.upkeep.erase import erase_results
+from lesion_core.upkeep.migrate import migrate
 
 
 def forget(location: Location, targets: Sequence[Location]) -> dict[str, Any]:
@@ -25,15 +25,19 @@ def forget(location: Location, targets: Sequence[Location]) -> dict[str, Any]:
         keys = [
             match_key(name) for name in ids_of(files) + [ids_of([file])[0] for file in departed]
         ]
+        below_sources = tuple({f"{file.source}/" for file in files + departed})
         places, withdrawn = set(), set()
         for target in map(str, targets):
             url, key = absolute(target), match_key(target)
-            named = setup.sources + setup.tables + setup.masks
-            own = {place.url for place in named if url in place.candidates(workspace)}
+            own = {place.url for place in setup.places if url in place.candidates(workspace)}
+            # A folder above a source, such as `.`, is more likely a slip than a wish to lose all.
+            is_subfolder = not own and url.startswith(below_sources)
             inside = {
                 file.content
                 for file, name in zip(files + departed, keys, strict=True)
-                if name == key or file.url == url or (not own and file.url.startswith(f"{url}/"))
+                if name == key
+                or file.url == url
+                or (is_subfolder and file.url.startswith(f"{url}/"))
             }
             if not own and not inside:
                 raise LesionError(
@@ -52,6 +56,7 @@ def forget(location: Location, targets: Sequence[Location]) -> dict[str, Any]:
         kept = {file.content for file in collection.listing.files}
         named_too = {file.content for file in departed if file.source in places} | withdrawn
         gone = ({file.content for file in files} | named_too) - kept
+        migrate(workspace, collection.listing.files)
         # Erase first: if this is interrupted, the same command can finish it.
         models, learned = _trained_on(workspace, gone)
         _erase(workspace, gone)
@@ -93,11 +98,8 @@ def _erase(workspace: Workspace, contents: set[str]) -> None:
     workspace.remove("state/last")
     if not contents:
         return
-    for key in (workspace / "results").names():
-        rewrite(ResultSet(workspace.results(key)), lambda own: own not in contents, merge=False)
-    # Some fits keep training rows, and these pages keep pictures and names.
-    for name in set((workspace / "artifacts").names()) - {"lessons"}:
-        workspace.remove(f"artifacts/{name}")
+    erase_results(workspace, contents)
+    # These keep pictures and names.
     workspace.remove("predictions")
     for name in workspace.reports.names():
         workspace.reports.remove(f"{name}/private.html")

@@ -4,9 +4,9 @@ import json
 import os
 from typing import Any
 
-from lesion_core.store.folder import Location
 from lesion_core.store.history import History
-from lesion_core.store.workspace import FORMAT, Workspace
+from lesion_core.store.locations import Location
+from lesion_core.store.workspace import Workspace
 
 
 def status(location: Location) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def status(location: Location) -> dict[str, Any]:
             models[event["model"]] = event | figures
     return {
         "workspace": workspace.url,
-        "format": FORMAT,
+        "format": workspace.marker["format"],
         "recipe": summary.get("recipe"),
         "sources": [place["url"] for place in setup.get("sources", [])],
         "tables": [place["url"] for place in setup.get("tables", [])],

@@ -8,8 +8,9 @@ from lesion_core.encoders.spec import Weights
 from lesion_core.encoders.weights import file_name, locate
 from lesion_core.errors import LesionError, NewerFormat
 from lesion_core.learning.model import CARD, Model
-from lesion_core.store.folder import Folder, Location
+from lesion_core.store.folder import Folder
 from lesion_core.store.keys import checksum
+from lesion_core.store.locations import Location
 from lesion_core.store.packing import unpack
 from lesion_core.store.results import ResultSet, array_of
 from lesion_core.store.sealed import is_intact, read_intact

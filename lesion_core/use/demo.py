@@ -6,6 +6,7 @@ import simplejpeg
 
 from lesion_core.catalog.csv_out import csv_bytes
 from lesion_core.imaging.synthetic import KINDS, draw
+from lesion_core.store.folder import Folder
 
 
 def write_synthetic_lesions(folder: Path, lesions: int = 240) -> tuple[Path, Path]:
@@ -21,5 +22,6 @@ def write_synthetic_lesions(folder: Path, lesions: int = 240) -> tuple[Path, Pat
                 path.write_bytes(simplejpeg.encode_jpeg(draw(kind, lesion, view=view)[0], 90))
             rows.append((name, KINDS[kind], f"synthetic_lesion_{lesion:04d}"))
     columns = zip(("image", "label", "lesion_id"), zip(*rows, strict=True), strict=True)
-    table.write_bytes(csv_bytes(dict(columns)))
+    if not table.exists():  # like the images, it may have been edited to see what happens
+        Folder(folder).write(table.name, csv_bytes(dict(columns)))
     return images, table

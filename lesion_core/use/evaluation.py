@@ -11,12 +11,13 @@ from lesion_core.learning.dataset import classes_of, grouping
 from lesion_core.learning.split import Ledger
 from lesion_core.recipes.schema import Split
 from lesion_core.report.summary import headline, small_class_notes
-from lesion_core.store.folder import Location, several
+from lesion_core.store.locations import Location, several
 from lesion_core.use.prediction import (
     Progress,
     find_images,
     open_model,
     predict_files,
+    unchecked_ids,
     with_some_rows,
 )
 
@@ -76,8 +77,9 @@ def evaluate(
         notes.append(f"{seen.sum()} images were left out: the model has seen them or their lesion.")
     if foreign:
         notes.append(f"Left out, as the model has no such class: {foreign}.")
+    text = headline(figures["test"], opened.classes, data["lesions"], data)
     return {
-        "headline": headline(figures["test"], opened.classes, data["lesions"], data),
+        "headline": f"{text} {unchecked_ids(opened, rows)}".strip(),
         "balanced_accuracy": figures["test"]["balanced_accuracy"]["value"],
         "model": opened.id,
         **data,
@@ -87,6 +89,7 @@ def evaluate(
             "other_classes": foreign,
         },
         "unfamiliar": int(predictions.unfamiliar[keep].sum()),
+        "poor_quality": int(predictions.poor_quality[keep].sum()),
         "failed": [failure._asdict() for failure in failed + predictions.failed],
         "notes": notes,
         **figures,

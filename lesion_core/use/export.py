@@ -1,9 +1,12 @@
 """A workspace's features with their ids and labels: in memory, or as Parquet or Zarr."""
 
+import json
 import logging
-import uuid
+import posixpath
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,14 +20,19 @@ from lesion_core.extraction.tables import read_fingerprints
 from lesion_core.job import Job, Request
 from lesion_core.learning.dataset import split_images
 from lesion_core.learning.split import Ledger
-from lesion_core.store.folder import Folder, Location, absolute, file_system
+from lesion_core.store import disk
+from lesion_core.store.folder import Folder
 from lesion_core.store.formats import to_parquet
+from lesion_core.store.guard import Claim
+from lesion_core.store.locations import Location, absolute
 from lesion_core.store.results import ResultSet
 from lesion_core.store.workspace import Workspace
+from lesion_core.use.outputs import inputs_of
 
 log = logging.getLogger(__name__)
 _BLOCK = 2048
 _TEXT = ["image", "label", "group", "split"]
+_NUMBERS = pa.list_(pa.float32())
 
 
 class Features:
@@ -33,6 +41,7 @@ class Features:
 
     def __init__(self, workspace: Location) -> None:
         job = Job(store := Workspace(workspace), Request("train"))
+        self._workspace, self._files = store, job.listing.files
         self.keys = job.specs.columns()
         self._sets = {name: ResultSet(store.results(key)) for name, key in self.keys.items()}
         if not job.files or not self._sets:
@@ -71,24 +80,25 @@ class Features:
     def width(self, name: str | None = None) -> int:
         return sum(results.values(self._rows[:1]).shape[1] for results in self._chosen(name))
 
-    def export(self, location: Location) -> None:
+    def export(self, location: Location, *, overwrite: bool = False) -> None:
+        """Write a .parquet file or a .zarr folder. Only an earlier export is replaced, unless
+        `overwrite` is given."""
         url = absolute(location)
         writers = {".parquet": self._to_parquet, ".zarr": self._to_zarr}
         if (suffix := "." + url.lower().rpartition(".")[2]) not in writers:
             raise LesionError(f"{url}: the name must end in .parquet or .zarr.")
-        fs, path = file_system(url)
-        if fs.isdir(path) and Folder(url).names() and not fs.exists(f"{path}/rows.parquet"):
-            raise LesionError(f"{url} is a folder that is not an export, so it is left alone.")
-        parent, _, name = url.rpartition("/")
-        folder, aside = Folder(parent or "/"), f".{uuid.uuid4().hex}{suffix}"
+        parent, name = posixpath.split(url)
+        own = _files_of_export(url)
+        claim = Claim(own.__contains__, inputs_of(self._files, self._workspace), overwrite)
+        folder, hidden = Folder(parent, claim), Folder(disk.aside(url))
+        folder.require_replaceable(name)
         if folder.local:
-            fs.makedirs(folder.root, exist_ok=True)
+            disk.make_folders(hidden.root if suffix == ".zarr" else folder.root)
         try:
-            writers[suffix](folder.url_of(aside))
-            folder.remove(name)
-            folder.move(aside, name)
+            writers[suffix](hidden)
+            folder.replace(posixpath.basename(hidden.url), name)
         finally:
-            folder.remove(aside)
+            hidden.remove()
 
     def _chosen(self, name: str | None) -> list[ResultSet]:
         if name is not None and name not in self._sets:
@@ -101,10 +111,12 @@ class Features:
             self.rows, schema, preserve_index=False
         ).replace_schema_metadata()
 
-    def _to_parquet(self, url: str) -> None:
-        fs, path = file_system(url)
+    def _to_parquet(self, target: Folder) -> None:
+        fs, path = target.fs, target.root
+        if target.local:
+            disk.write(path, b"", durable=False)  # so that it is closed to others from the start
         text = self._text()
-        schema = pa.schema([*text.schema, *((name, pa.list_(pa.float32())) for name in self._sets)])
+        schema = pa.schema([*text.schema, *((name, _NUMBERS) for name in self._sets)])
         options: dict[str, Any] = {"use_dictionary": False, "compression": "none"}
         with fs.open(path, "wb") as file, pq.ParquetWriter(file, schema, **options) as writer:
             for at in range(0, len(self._rows), _BLOCK):
@@ -117,17 +129,42 @@ class Features:
                     )
                 writer.write_table(table.cast(schema))
 
-    def _to_zarr(self, url: str) -> None:
+    def _to_zarr(self, target: Folder) -> None:
         import zarr
 
-        group = zarr.create_group(url)
+        # zarr would read `::` in a name as a chain of file systems.
+        store: Any = Path(target.root) if target.local else target.fs.get_mapper(target.root)
+        group = zarr.create_group(store, attributes={"features": self.names})
         for name, results in self._sets.items():
             width = self.width(name)
             shape, chunks = (len(self._rows), width), (min(_BLOCK, len(self._rows)), width)
             array = group.create_array(name, shape=shape, chunks=chunks, dtype="float32")
             for at in range(0, len(self._rows), _BLOCK):
                 array[at : at + _BLOCK] = results.values(self._rows[at : at + _BLOCK])
-        Folder(url).write("rows.parquet", to_parquet(self._text()))
+        target.write("rows.parquet", to_parquet(self._text()))
+
+
+def _files_of_export(url: str) -> set[str]:
+    """The files at or below `url` that an earlier export wrote."""
+    folder = Folder(url)
+    is_group = folder.fs.isdir(folder.root)
+    table = "rows.parquet" if is_group else ""
+    try:
+        with folder.fs.open(folder.path(table)) as file:
+            schema = pq.read_schema(file)
+        settings = json.loads(folder.read("zarr.json")) if is_group else {}
+    except (OSError, ValueError):
+        return set()
+    numbers = schema.types[len(_TEXT) :]
+    # pandas and its like leave metadata in what they save.
+    if schema.metadata or schema.names[: len(_TEXT)] != _TEXT:
+        return set()
+    if not is_group:
+        return {url} if numbers and all(kind == _NUMBERS for kind in numbers) else set()
+    names = settings.get("attributes", {}).get("features")
+    arrays = "|".join(map(re.escape, names)) if names else ".+"
+    pattern = re.compile(rf"rows\.parquet|zarr\.json|({arrays})/(zarr\.json|c/\d+/0)")
+    return {folder.url_of(name) for name in folder.tree() if pattern.fullmatch(name)}
 
 
 def _read_block(urls: Sequence[str], rows: Sequence[tuple[str, int]]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A saved model on any images, through the code and encoders that made its training features."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,16 +9,19 @@ import numpy as np
 
 from lesion_core.catalog.csv_out import csv_bytes
 from lesion_core.catalog.listing import Failure, File, existing, ids_of, list_files
-from lesion_core.catalog.vocabulary import ISIC_CLASSES
+from lesion_core.catalog.vocabulary import ISIC_2018_CLASSES, ISIC_CLASSES
 from lesion_core.encoders.spec import FACTS
 from lesion_core.errors import LesionError
 from lesion_core.extraction.gather import gather
 from lesion_core.learning.decision import Answer, answer, patient_codes
 from lesion_core.learning.model import Model
-from lesion_core.store.folder import Folder, Location, several
+from lesion_core.store.folder import Folder
 from lesion_core.store.history import History
-from lesion_core.store.workspace import MARKER, Workspace
+from lesion_core.store.layout import MARKER
+from lesion_core.store.locations import Location, several
+from lesion_core.store.workspace import Workspace
 
+log = logging.getLogger(__name__)
 Progress = Callable[[int, int], None]
 _DOUBT = 0.8
 _WORTH_LOOKING_UP = 8  # fewer images are computed sooner than a large store is indexed
@@ -48,6 +52,7 @@ class Predictions:
     scores: np.ndarray
     unknown: np.ndarray
     seen: np.ndarray
+    poor_quality: np.ndarray  # too blurred or small to judge
     fingerprints: list[bytes]
     codes: dict[str, np.ndarray] | None = None
     failed: list[Failure] = field(default_factory=list)
@@ -67,10 +72,13 @@ class Predictions:
         doubt = _DOUBT * self.unfamiliar[:, None]
         flat = (1 - doubt) * given.probabilities + doubt / len(classes)
         columns = {"image": self.ids, "prediction": [classes[at] for at in given.decisions]}
-        flags: dict[str, Any] = (
-            {} if given.refer is None else {"refer": given.refer | self.unfamiliar}
-        )
-        flags |= {"unfamiliar": self.unfamiliar, "seen": self.seen}
+        flags = {
+            "unfamiliar": self.unfamiliar,
+            "seen": self.seen,
+            "poor_quality": self.poor_quality,
+        }
+        if given.refer is not None:
+            flags = {"refer": given.refer | self.unfamiliar | self.poor_quality} | flags
         names = [f"p_{name}" if name in columns | flags else name for name in classes]
         return columns | dict(zip(names, flat.T, strict=True)) | flags
 
@@ -78,8 +86,7 @@ class Predictions:
         """The challenge's file. Its scorer takes the arg-max, and counts a tie as wrong."""
         given, labels = self.answer, self.model.card["labels"]
         codes = [own[0] if len(own) == 1 else "" for own in labels]
-        order = [code.replace("AK", "AKIEC") for code in ISIC_CLASSES if code != "SCC"]
-        order = order if "AKIEC" in codes else list(ISIC_CLASSES)  # ISIC 2018 has no UNK
+        order = ISIC_2018_CLASSES if "AKIEC" in codes else ISIC_CLASSES  # ISIC 2018 has no UNK
         if foreign := [
             c for c, code in zip(self.model.classes, codes, strict=True) if code not in order
         ]:
@@ -106,16 +113,39 @@ def predict(
 ) -> Predictions:
     """`model` is a model's folder or a workspace. `metadata` has age, sex, site or lesion ids."""
     opened, workspace = open_model(model)
-    files, failed = find_images(several(images))
+    return predict_listed(opened, workspace, *find_images(several(images)), metadata, progress)
+
+
+def predict_listed(
+    opened: Model,
+    workspace: Workspace | None,
+    files: list[File],
+    failed: list[Failure],
+    metadata: Sequence[Location] | Location,
+    progress: Progress | None,
+) -> Predictions:
+    """`predict`, for a model and images that have been found already."""
     details = None
     if metadata:
         from lesion_core.catalog.join import join_files
 
         details = join_files(files, several(metadata)).images
+        if warning := unchecked_ids(opened, details):
+            log.warning("%s", warning)
     store = workspace if len(files) >= _WORTH_LOOKING_UP else None
     predictions = predict_files(opened, files, details, store, progress)
     predictions.failed = failed + predictions.failed
     return with_some_rows(predictions)
+
+
+def unchecked_ids(model: Model, rows: Any) -> str:
+    """What `seen` cannot tell about these rows of a catalog, if anything."""
+    if model.ids is not None or not any(rows["links"]):
+        return ""
+    return (
+        "Lesion ids could not be checked, as only the model's workspace knows them: other "
+        "photographs of its training lesions pass for new. Give that workspace with -w."
+    )
 
 
 def with_some_rows(predictions: Predictions) -> Predictions:
@@ -133,7 +163,7 @@ def predict_files(
     progress: Progress | None = None,
 ) -> Predictions:
     """`details` is a catalog's table, with a row for each file."""
-    places, failed, prints = [], [], []
+    places, failed, prints, sharpness = [], [], [], []
     scores, unknown = [np.empty((0, len(model.classes)))], [np.empty(0)]
     extraction = model.extraction.of(list(model.extraction.features))
     for chunk in gather(files, extraction, [model.folder.url], workspace):
@@ -143,6 +173,7 @@ def predict_files(
             scores.append(model.scores(chunk.results))
             unknown.append(model.unfamiliarity(chunk.results))
             prints += [facts["fingerprint"] for facts in chunk.results[FACTS]]
+            sharpness += [facts.get("detail") or 0 for facts in chunk.results[FACTS]]
         if progress:
             progress(len(places) + len(failed), len(files))
     ties: list[tuple[str, ...]] = [(files[at].content,) for at in places]
@@ -162,6 +193,7 @@ def predict_files(
         np.concatenate(scores),
         np.maximum(np.concatenate(unknown), [not any(bits) for bits in prints]),  # a blank frame
         model.has_seen(ties, prints),
+        np.array(sharpness) < model.parameters["least_detail"],
         prints,
         codes,
         failed,

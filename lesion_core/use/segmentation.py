@@ -1,27 +1,39 @@
 """Writing each image's mask, and its lesion region, at the image's own size."""
 
 import io
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from lesion_core.catalog import sources
 from lesion_core.catalog.listing import Failure, File, ids_of
 from lesion_core.encoders.spec import FACTS, Extraction, OutlineSpec
-from lesion_core.errors import LesionError, UnreadableImage
+from lesion_core.errors import LesionError
+from lesion_core.extraction.compute import ChangedFile, Scene
 from lesion_core.extraction.gather import gather
 from lesion_core.extraction.specs import Specs
 from lesion_core.imaging.contour import rasterize
 from lesion_core.imaging.decode import decode
 from lesion_core.imaging.enhance import enhance
+from lesion_core.imaging.segment import Outline
+from lesion_core.imaging.settings import Imaging
 from lesion_core.machine import cores, map_ahead
 from lesion_core.recipes.loading import Changes, parse_recipe
-from lesion_core.store.folder import Folder, Location, several
-from lesion_core.store.setup import StoredSetup
+from lesion_core.store.folder import Folder
+from lesion_core.store.guard import Inputs, objection, require_writable
+from lesion_core.store.locations import Location, absolute, is_within, several
+from lesion_core.store.setup import Setup, StoredSetup
 from lesion_core.store.workspace import Workspace
+from lesion_core.use.outputs import claim_by_content, inputs_of, is_marked_png, marked_png
 from lesion_core.use.prediction import Progress, find_images
+
+
+class _Target(NamedTuple):
+    file: File
+    image: str
+    names: list[str]  # of the mask and, if it is wanted, the lesion region
 
 
 def segment_images(
@@ -31,42 +43,39 @@ def segment_images(
     *,
     roi: bool = False,
     changes: Changes | None = None,
+    overwrite: bool = False,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """With a workspace: its settings, its edge network and its stored outlines."""
-    store = Workspace(workspace) if workspace else None
-    setup = StoredSetup(store).value if store else None
-    recipe = parse_recipe((changes or Changes()).apply(setup.recipe if setup else None))
-    learned = store and setup and Specs(store, recipe, setup.weights, bool(setup.masks)).outline()
+    store = None if workspace is None else Workspace(workspace)
+    setup = StoredSetup(store).value if store else Setup()
+    recipe = parse_recipe((changes or Changes()).apply(setup.recipe))
+    learned = store and Specs(store, recipe, setup.weights, bool(setup.masks)).outline()
     spec = learned or OutlineSpec(size=recipe.imaging.size, segmentation=recipe.segmentation)
     files, failed = find_images(several(images))
-    ids, folder, doubtful, done = ids_of(files), Folder(output), [], 0
+    targets = [
+        _Target(file, image, _names(image)[: 1 + roi])
+        for file, image in zip(files, ids_of(files), strict=True)
+    ]
+    painter = _Painter(spec, recipe.imaging, store)
+    inputs = inputs_of(files, store) | _closed_folders(absolute(output), files, store, setup)
+    folder = _checked(
+        Folder(output, claim_by_content(is_marked_png, inputs, overwrite)), targets, painter
+    )
 
-    def write(task: tuple[File, str, dict[str, Any], np.ndarray]) -> Failure | None:
-        file, name, facts, contour = task
-        # A zip's member, or a full path as the id, must not lead out of the folder.
-        name = "/".join(part for part in name.split("/") if part not in ("", ".", ".."))
-        mask = rasterize(contour, (facts["height"], facts["width"]))
-        folder.write(f"{name}_segmentation.png", _png(mask * np.uint8(255)))
-        if roi and mask.any():
-            try:
-                pixels = decode(sources.read(file.source, file.path)).pixels
-            except (UnreadableImage, *sources.READ_ERRORS) as error:
-                return Failure(file.url, str(error))
-            box = np.ix_(mask.any(1), mask.any(0))
-            region = enhance(pixels, recipe.imaging)[box] * mask[box][..., None]
-            folder.write(f"roi/{name}_roi.png", _png(region))
-        return None
+    def write(name: str, pixels: np.ndarray) -> None:
+        file = io.BytesIO()
+        Image.fromarray(pixels).save(file, "PNG", compress_level=1)
+        folder.write(name, marked_png(file.getvalue()), durable=False)
 
-    homes = [store.weights.url] if store else []
-    for chunk in gather(files, Extraction(outlines=(spec,)), homes, store):
-        results = zip(chunk.places, chunk.results[FACTS], chunk.results[spec.key], strict=True)
-        tasks = []
-        for at, facts, outline in results:
-            tasks.append((files[at], ids[at], facts, outline.contour))
-            doubtful += [{"image": ids[at], "reason": outline.doubt}] if outline.doubt else []
-        failed += chunk.failed + list(filter(None, map_ahead(write, tasks, min(cores(), 4), 8)))
-        done += len(tasks)
+    doubtful, done = [], 0
+    for result in painter.paint(targets, write):
+        if isinstance(result, Failure):
+            failed.append(result)
+            continue
+        image, doubt = result
+        doubtful += [{"image": image, "reason": doubt}] if doubt else []
+        done += 1
         if progress:
             progress(done, len(files))
     if not done:
@@ -75,7 +84,75 @@ def segment_images(
     return {"images": done, "output": folder.url, "doubtful": doubtful, "failed": failures}
 
 
-def _png(pixels: np.ndarray) -> bytes:
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
-    return file.getvalue()
+@dataclass(frozen=True)
+class _Painter:
+    spec: OutlineSpec
+    imaging: Imaging
+    workspace: Workspace | None
+
+    def paint(
+        self, targets: Sequence[_Target], use: Callable[[str, np.ndarray], None]
+    ) -> Iterator[tuple[str, str | None] | Failure]:
+        """Pass each picture to `use`, and give each image's id and doubt."""
+
+        def one(task: tuple[int, dict[str, Any], Outline]) -> tuple[str, str | None] | Failure:
+            (file, image, names), facts, outline = targets[task[0]], *task[1:]
+            mask = rasterize(outline.contour, (facts["height"], facts["width"]))
+            use(names[0], mask * np.uint8(255))
+            if names[1:] and mask.any():
+                try:
+                    pixels = decode(Scene(file).data).pixels
+                except ChangedFile as error:
+                    return Failure(file.url, error.cause)
+                box = np.ix_(mask.any(1), mask.any(0))
+                use(names[1], enhance(pixels, self.imaging)[box] * mask[box][..., None])
+            return image, outline.doubt
+
+        files, key = [target.file for target in targets], self.spec.key
+        homes = [self.workspace.weights.url] if self.workspace else []
+        for chunk in gather(files, Extraction(outlines=(self.spec,)), homes, self.workspace):
+            yield from chunk.failed
+            tasks = zip(chunk.places, chunk.results[FACTS], chunk.results[key], strict=True)
+            yield from map_ahead(one, tasks, min(cores(), 4), 8)
+
+
+def _names(image: str) -> list[str]:
+    # A zip's member, or a full path as the id, must not lead out of the folder.
+    name = "/".join(part for part in image.split("/") if part not in ("", ".", ".."))
+    return [f"{name}_segmentation.png", f"roi/{name}_roi.png"]
+
+
+def _closed_folders(
+    output: str, files: Sequence[File], workspace: Workspace | None, setup: Setup
+) -> Inputs:
+    """Where new pictures would later be read: as experts' masks, or as images."""
+    sources, masks = {file.source for file in files}, []
+    if workspace:
+        sources |= {url for place in setup.sources for url in place.candidates(workspace)}
+        masks = [url for place in setup.masks for url in place.candidates(workspace)]
+    return Inputs(folders=(*masks, *(url for url in sources if is_within(url, f"{output}/roi"))))
+
+
+def _checked(folder: Folder, targets: Sequence[_Target], painter: _Painter) -> Folder:
+    """Refuse before anything is written. A file with the very pixels that it would get is ours."""
+    claim, same = folder.claim, set[str]()
+    foreign = [t for t in targets if any(objection(folder.url_of(n), claim) for n in t.names)]
+
+    def compare(name: str, pixels: np.ndarray) -> None:
+        url = folder.url_of(name)
+        if objection(url, claim) and _holds(folder, name, pixels):
+            same.add(url)
+        require_writable(url, widened)
+
+    widened = replace(claim, is_ours=lambda url: url in same or claim.is_ours(url))
+    for some in (foreign[:1], foreign[1:]):  # the first one usually settles it
+        list(painter.paint(some, compare))
+    return Folder(folder.url, widened)
+
+
+def _holds(folder: Folder, name: str, pixels: np.ndarray) -> bool:
+    try:
+        with Image.open(io.BytesIO(folder.read(name)), formats=["PNG"]) as image:
+            return image.size == pixels.shape[1::-1] and np.array_equal(np.asarray(image), pixels)
+    except (OSError, Image.DecompressionBombError):
+        return False

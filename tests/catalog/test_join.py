@@ -85,6 +85,11 @@ def test_a_row_for_another_folders_image_labels_nothing_here():
     assert joined(["001.jpg", "002.jpg"], table).images["label"].tolist() == ["", "NV"]
 
 
+def test_the_users_source_column_wins_over_a_guess_from_the_ids():
+    table = "image,lesion_id,source\na,HAM_1,Vienna\nb,HAM_2,"
+    assert joined(["a.jpg", "b.jpg"], table).images["source"].tolist() == ["Vienna", "HAM"]
+
+
 def test_lesions_numbered_within_each_patient_do_not_join_patients():
     images = joined(["a.jpg", "b.jpg"], "image,lesion_id,patient_id\na,1,P1\nb,1,P2").images
     assert with_groups(images, {})["group"].nunique() == 2

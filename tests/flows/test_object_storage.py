@@ -2,12 +2,16 @@ import io
 import os
 import subprocess
 import sys
+import zipfile
 
 import httpx
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import s3fs
 import zarr
 from helpers import (
+    extract_here,
     free_port,
     jpeg,
     lesion,
@@ -17,6 +21,7 @@ from helpers import (
     write_labels,
 )
 
+from lesion_core.catalog.listing import list_files
 from lesion_core.errors import LesionError
 from lesion_core.store.folder import Folder
 from lesion_core.upkeep.forget import forget
@@ -46,6 +51,7 @@ def bucket(monkeypatch):
         "no_proxy": "127.0.0.1",
     }.items():
         monkeypatch.setenv(name, value)
+    s3fs.S3FileSystem.clear_instance_cache()  # each remembers its server's address
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
@@ -92,6 +98,41 @@ def test_the_whole_job_on_object_storage(bucket, tmp_path, recipe, prefect_serve
         said.append(answer.raise_for_status().text)
     assert WORKSPACE in said[3] and SECRET not in "".join(said)
     assert not any(SECRET.encode() in data for data in bucket.read_many(bucket.tree()).values())
+
+
+def test_listing_a_zip_fetches_about_its_size(bucket, monkeypatch):
+    random, file = np.random.default_rng(0), io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for number in range(200):
+            archive.writestr(f"{number}.jpg", random.bytes(60_000))
+    bucket.write("images.zip", file.getvalue())
+    fetched, call = [], type(bucket.fs)._call_s3
+
+    async def counting(self, method, *arguments, **options):
+        answer = await call(self, method, *arguments, **options)
+        fetched.append(answer["ContentLength"] if method == "get_object" else 0)
+        return answer
+
+    monkeypatch.setattr(type(bucket.fs), "_call_s3", counting)
+    assert len({own.content for own in list_files(["s3://lab/images.zip"]).files}) == 200
+    assert 1 <= sum(fetched) / len(file.getvalue()) < 1.05
+
+
+def test_folder_markers_and_odd_keys_work(bucket, recipe):
+    """A storage console makes a folder by storing an empty object whose key ends in a slash."""
+    names = ["a::b.jpg", "sub/why?.jpg", "sub/#1 100%.jpg"]
+    for key in ("study::1/", "in::box/", "in::box/sub/", "in::box/empty/", "f::1.zarr/"):
+        bucket.fs.call_s3("put_object", Bucket="lab", Key=key)
+    for number, name in enumerate(names):
+        bucket.write(f"in::box/{name}", jpeg(number))
+    result = extract_here("s3://lab/study::1/", "s3://lab/in::box/", recipe=recipe)
+    assert (result["computed"], result["failed"], result["skipped"]) == (3, [], {})
+    assert extract_here("s3://lab/study::1", "s3://lab/in::box/sub/why?.jpg")["reused"] == 3
+    bucket.write("study::1/results/mine.csv", b"mine")
+    for name in ("f::1.zarr", "f::1.zarr", "f::1.parquet", "f::1.parquet"):
+        Features("s3://lab/study::1").export(bucket.url_of(name))
+    assert forget("s3://lab/study::1", ["a::b"])["forgotten"] == 1
+    assert verify("s3://lab/study::1")["ok"] and bucket.read("study::1/results/mine.csv")
 
 
 def test_credentials_in_a_location_are_refused_unseen():

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 
 import numpy as np
@@ -12,6 +13,7 @@ import lesion_flows
 from lesion_core.errors import LesionError
 from lesion_core.learning.model import Model
 from lesion_core.store.history import History
+from lesion_core.store.keys import checksum
 from lesion_core.store.workspace import Workspace
 from lesion_core.use.evaluation import evaluate
 from lesion_core.use.export import Features
@@ -115,6 +117,24 @@ def test_evaluate_leaves_out_what_the_model_has_seen(trained, tmp_path):
     result = as_json("evaluate", outside, "--labels", labels, "-w", trained.workspace)
     assert (result["images"], result["left_out"]["seen"]) == (30, 2)
     assert result["balanced_accuracy"] > 0.6
+
+
+def test_a_model_holds_no_hash_of_an_id_and_its_workspace_checks_them(trained, run, tmp_path):
+    rows = [f"img{n:03d}_0,{KINDS[n % 3]},{n % 2 + 1},{40_000 + n // 2}" for n in range(60)]
+    trained.labels.write_text("\n".join(["image,label,lesion_id,mrn", *rows]))
+    model = run(workspace=trained.workspace)["model"]
+    shutil.copytree(model, copy := tmp_path / "model")
+    contents = {checksum(path.read_bytes()) for path in trained.images.iterdir()}
+    hashes = set(re.findall("[0-9a-f]{32}", str(Model(copy).card)))
+    assert len(hashes) == 2  # of the weights and the parameters
+    for seen in Model(copy).parameters["seen"].values():
+        assert set(seen["ties"].astype(str)) <= contents
+    (again := tmp_path / "again").mkdir()
+    for number in range(60):
+        (again / f"img{number:03d}_0.jpg").write_bytes(jpeg(number + 300))
+    inside, alone = (evaluate(again, trained.labels, own) for own in (model, copy))
+    assert inside["left_out"]["seen"] > 40 and "could not be checked" not in inside["headline"]
+    assert alone["left_out"]["seen"] == 0 and "could not be checked" in alone["headline"]
 
 
 def test_refit_trains_on_everything_and_says_whose_figures_it_shows(trained, run):

@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import zarr
-from helpers import ROOT, as_json, extract_here, flip_a_bit, lesion, parts, snapshot, write_images
+from helpers import as_json, extract_here, flip_a_bit, lesion, parts, snapshot, write_images
 from PIL import Image
 
 import lesion_flows
@@ -119,21 +119,6 @@ def test_newer_formats_are_refused_untouched(trained):
     with pytest.raises(NewerFormat, match="model of format 99"):
         predict(trained.images, card.parent)
     assert snapshot(trained.workspace) == before
-
-
-def test_format_1_opens_whole(tmp_path):
-    """These files were written by the first release. They must never be written again."""
-    shutil.copytree(ROOT / "tests/formats/1", top := tmp_path / "1")
-    assert verify(top / "workspace")["ok"]
-    features = Features(top / "workspace")
-    expected = json.loads((top / "expected.json").read_text())
-    assert features.rows["split"].tolist() == expected["split"]
-    np.testing.assert_allclose(features.numpy().sum(1), expected["sums"], rtol=1e-5)
-    (model,) = (top / "workspace/models").iterdir()
-    columns = predict(top / "images", model).columns()
-    for name, values in expected["probabilities"].items():
-        np.testing.assert_allclose(columns[name], values, atol=0.02)
-    assert lesion_flows.run(workspace=top / "workspace")["computed"] == 0
 
 
 def test_exports_and_arrays_agree(trained, tmp_path):

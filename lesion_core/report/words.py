@@ -1,0 +1,27 @@
+"""Sentences that both the terminal and the report use."""
+
+from typing import Any
+
+_MOST_CLASSES = 30
+
+
+def classes_in_words(summary: dict[str, Any]) -> list[str]:
+    """`summary` has `classes`, `unlabelled` and `referred_classes`."""
+    counts = _listed([f"{name} {count:,}" for name, count in summary["classes"].items()])
+    unlabelled = f" {summary['unlabelled']:,} images have none." if summary["unlabelled"] else ""
+    referral = referral_in_words(list(summary["classes"]), summary["referred_classes"])
+    return [f"Classes: {counts}.{unlabelled}", referral]
+
+
+def referral_in_words(classes: list[str], referred: list[str]) -> str:
+    if benign := [name for name in classes if name not in referred]:
+        return f"Referred: {_listed(referred) or 'none'}. Taken as benign: {_listed(benign)}."
+    return (
+        "No class is known to be benign, so every image is referred. The recipe's `refer.classes` "
+        "can name those that should be."
+    )
+
+
+def _listed(items: list[str]) -> str:
+    more = len(items) - _MOST_CLASSES
+    return ", ".join(items[:_MOST_CLASSES]) + (f" and {more:,} more" if more > 0 else "")

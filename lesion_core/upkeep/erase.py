@@ -1,0 +1,58 @@
+"""Taking rows out of the store, whose parts are never changed in place."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import pyarrow as pa
+
+from lesion_core.encoders.spec import FACTS
+from lesion_core.errors import MissingResults
+from lesion_core.store.results import ResultSet, rows_of
+from lesion_core.store.workspace import Workspace
+
+_PART_ROWS = 1024
+
+
+def erase_results(workspace: Workspace, contents: set[str]) -> None:
+    """Remove all that was computed from these images, and the fits, which may hold their rows."""
+    workspace.remove("state/last")
+    for name in set((workspace / "artifacts").names()) - {"lessons"}:
+        workspace.remove(f"artifacts/{name}")
+    # The facts go last: while they are there, an interrupted caller finds the images again.
+    for key in sorted((workspace / "results").names(), key=FACTS.__eq__):
+        rewrite(ResultSet(workspace.results(key)), lambda own: own not in contents, merge=False)
+
+
+def rewrite(results: ResultSet, keep: Callable[[str], bool], merge: bool = True) -> tuple[int, int]:
+    """Replace the parts that are small or hold unwanted rows; count them, and the rows dropped.
+
+    New parts are committed before old ones go, so a reader always finds every row.
+    """
+    index, parts = results.index(), results.parts()
+    live = {
+        record: [
+            place
+            for place, row in enumerate(rows_of(table))
+            if index[row] == (record, place) and keep(row[0])
+        ]
+        for record, table in parts.items()
+    }
+    stale = [record for record in parts if len(live[record]) < len(parts[record])]
+    small = [record for record in parts if merge and len(live[record]) < _PART_ROWS // 2]
+    chosen = list(dict.fromkeys(stale + (small if len(small) > 1 else [])))
+    batches, filled = defaultdict(list), 0
+    for record in chosen:
+        if live[record]:
+            batches[filled // _PART_ROWS].append(parts[record].take(live[record]))
+            filled += len(live[record])
+    numbers = results.folder.url.rpartition("/")[2].startswith("features-")
+    for tables in batches.values():
+        table = pa.concat_tables(tables, promote_options="default")
+        try:
+            results.write(table, results.values(rows_of(table)) if numbers else None, durable=True)
+        except MissingResults:  # a damaged part has just been withdrawn: start again without it
+            results.refresh()
+            return rewrite(results, keep, merge)
+    for record in chosen:
+        results.discard(record)
+    return len(chosen), sum(len(parts[record]) - len(live[record]) for record in chosen)
