@@ -76,12 +76,13 @@ def _spectra(grey: np.ndarray, tile: int) -> np.ndarray:
     """Power by tile, direction and frequency. So few frequencies cost less than an FFT."""
     waves, sectors = _waves(tile), _sectors(tile)
     rows, columns, count = grey.shape[0] // tile, grey.shape[1] // tile, len(waves) // 2
-    down = waves @ grey.astype(np.float32).reshape(rows, tile, -1)
-    both = (down.reshape(-1, tile) @ waves.T).reshape(rows, 2, count, columns, 2, count)
-    (cos_cos, cos_sin), (sin_cos, sin_sin) = np.ascontiguousarray(both.transpose(1, 4, 0, 3, 2, 5))
+    # Many small products: BLAS would start threads for a large one, and images run side by side.
+    tiles = grey.astype(np.float32).reshape(rows, tile, columns, tile).swapaxes(1, 2)
+    both = (waves @ tiles @ waves.T).reshape(rows, columns, 2, count, 2, count)
+    (cos_cos, cos_sin), (sin_cos, sin_sin) = np.ascontiguousarray(both.transpose(2, 4, 0, 1, 3, 5))
     rightward = (cos_cos - sin_sin) ** 2 + (cos_sin + sin_cos) ** 2
     leftward = (cos_cos + sin_sin) ** 2 + (cos_sin - sin_cos) ** 2
-    power = np.stack([rightward, leftward], axis=2).reshape(rows * columns, -1)
+    power = np.stack([rightward, leftward], axis=2).reshape(rows * columns, 1, -1)
     return (power @ sectors).reshape(rows * columns, _DIRECTIONS, -1)
 
 

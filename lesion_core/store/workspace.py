@@ -122,6 +122,7 @@ class Workspace(OwnFolder):
             if wait:
                 log.info("Another run is using %s: waiting for it.", self.url)
                 lock.acquire()
+        disk.close_to_others(lock.lock_file)
         try:
             yield lock.is_locked
         finally:

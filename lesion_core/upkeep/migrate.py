@@ -6,6 +6,7 @@ hold its lock. Every step can be repeated, so an interrupted migration is finish
 
 import logging
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 from typing import Any
 
 import pyarrow as pa
@@ -37,8 +38,9 @@ def migrate(workspace: Workspace, files: Sequence[File]) -> None:
 
 def _close_to_others(workspace: Workspace, _files: Sequence[File]) -> bool:
     if workspace.local:
-        for name in ("", *workspace.tree()):
-            disk.close_to_others(workspace.path(name))
+        files = list(map(PurePosixPath, workspace.tree()))
+        for path in {*files, *(folder for file in files for folder in file.parents)}:
+            disk.close_to_others(workspace.path(str(path)))
     return True
 
 

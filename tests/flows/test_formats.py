@@ -82,10 +82,7 @@ def test_migration_computes_only_the_image_that_was_decoded_wrongly(clinic, run)
     after = Features(workspace)
     assert (after.numpy() != values).any(1).tolist() == [False] * 17 + [True]
     assert after.rows.equals(before.rows) and len(status(workspace)["models"]) == 2
-    readable = [
-        path.name for path in (workspace, *snapshot(workspace)) if path.stat().st_mode & 0o7
-    ]
-    assert readable == [".run.lock"]  # which is empty
+    assert not [path for path in (workspace, *workspace.rglob("*")) if path.stat().st_mode & 0o7]
     assert lesion_flows.run(workspace=workspace)["computed"] == 0
 
 
