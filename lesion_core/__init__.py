@@ -1,6 +1,18 @@
 """The science and the store. Nothing here imports Prefect or Dask."""
 
 import os
+import sys
+from contextlib import suppress
+
+if sys.platform == "win32":
+    # The command has not begun yet, so could not turn an exception into a plain message.
+    raise (SystemExit if "lesion_cli" in sys.modules else ImportError)(
+        "Lesionflow does not run on Windows itself. Install and run it in WSL 2, the Windows "
+        "Subsystem for Linux: `wsl --install` sets that up."
+    )
+
+from lesion_core.errors import LesionError
+from lesion_core.machine import move_unwritable_folders
 
 __version__ = "0.2.0"
 
@@ -14,3 +26,5 @@ USAGE_REPORTS_OFF = {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
 }
 os.environ.update(USAGE_REPORTS_OFF)
+with suppress(LesionError, OSError):  # a command that needs the cache says what is wrong with it
+    move_unwritable_folders()
