@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -25,17 +25,17 @@ import httpx
 from lesion_core.catalog.listing import existing
 from lesion_core.errors import LesionError
 from lesion_core.job import Job, Request
-from lesion_core.machine import cache_folder
+from lesion_core.machine import database_folder
 from lesion_core.store.keys import key_of
 from lesion_core.store.locations import Location, absolute
 from lesion_core.store.workspace import Workspace
 from lesion_tasks.compute import Compute
-from lesion_tasks.server import Server, connected, server
+from lesion_tasks.server import Server, connected, for_own_server, server
 
 log = logging.getLogger(__name__)
 _USUAL_PORT, _SHORTEST, _POLL_SECONDS = 4200, timedelta(seconds=5), 2
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
-_CHILD = "import sys, lesion_flows.scheduled as own; own.run_for_parent(sys.argv[1])"
+_CHILD = "import sys, lesion_flows.serving as serving; serving._run_in_child(*sys.argv[1:])"
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,7 @@ def serve(
                 Job(workspace, request).begin()
             parameters = {"workspace": workspace.url, "workers": workers, "scheduler": scheduler}
             parameters["cluster"] = cluster and absolute(cluster)
-            # Prefect's database needs a local disk, which a workspace may not be on.
-            home = cache_folder("servers", key_of(workspace.url))
+            home = database_folder("servers", key_of(workspace.url))
             with server(home, _free_port() if port is None else port) as running:
                 _serve(running, _deployment(workspace.url, parameters, timing))
     log.info("Stopped.")
@@ -151,6 +150,13 @@ def _serve(running: Server, deployment: Any) -> None:
             with suppress(httpx.HTTPError):
                 runs.close("`lesion serve` was stopped. All finished work is kept.")
                 client.pause_deployment(runs.deployment)
+
+
+def _run_in_child(identity: str, whose_server: str) -> None:
+    from lesion_flows.scheduled import run_for_parent
+
+    with for_own_server() if whose_server == "own" else nullcontext():
+        run_for_parent(identity)
 
 
 class _Runs:
@@ -238,8 +244,9 @@ class _Runs:
         if self.client.set_flow_run_state(identity, Pending()).status.value != "ACCEPT":
             return
         output = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
+        whose = "own" if self.server.log else "given"
         process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _CHILD, str(identity)],
+            [sys.executable, "-P", "-c", _CHILD, str(identity), whose],
             env=os.environ | self.server.environment,
             stdin=subprocess.PIPE,
             stdout=output,

@@ -1,5 +1,6 @@
-"""The Prefect server: the one in `PREFECT_API_URL`, or else one of our own on loopback."""
+"""The Prefect server: the one that the user's settings name, or else one of our own on loopback."""
 
+import logging
 import os
 import secrets
 import socket
@@ -7,14 +8,22 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from lesion_core.errors import LesionError
+from lesion_core.machine import cache_folder, close_to_others
 
+log = logging.getLogger(__name__)
 _START_SECONDS = 180
+# These hold credentials for the user's own server, or name storage that only it knows.
+_FOR_ANOTHER_SERVER = {
+    "api.key": None,
+    "results.default_storage_block": None,
+    "tasks.scheduling.default_storage_block": None,
+}
 
 
 class Server(NamedTuple):
@@ -41,6 +50,11 @@ def server(home: Path | None = None, port: int = 0) -> Iterator[Server]:
     if url := os.environ.get("PREFECT_API_URL"):
         yield Server(url.rstrip("/"))
         return
+    if url is None and (url := _url_in_settings()):
+        named = Server(url.rstrip("/"))
+        log.info("Using the Prefect server at %s, which Prefect's settings name.", named.shown)
+        yield named
+        return
     os.environ["no_proxy"] = ",".join(
         dict.fromkeys(
             ["127.0.0.1", *os.environ.get("no_proxy", os.environ.get("NO_PROXY", "")).split(",")]
@@ -49,6 +63,9 @@ def server(home: Path | None = None, port: int = 0) -> Iterator[Server]:
     with ExitStack() as stack:
         mode = "lasting" if home else "private"
         home = home or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lesionflow-")))
+        home = home.absolute()
+        for path in (home, *home.glob("prefect.db*"), home / "server.log", home / "password"):
+            close_to_others(path)
         try:
             listener = stack.enter_context(socket.create_server(("127.0.0.1", port)))
         except OSError as error:
@@ -57,9 +74,11 @@ def server(home: Path | None = None, port: int = 0) -> Iterator[Server]:
             ) from error
         origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
         own = Server(f"{origin}/api", _auth(home), home / "server.log")
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("PREFECT_")}
+        # Prefect reads its variables in any case of letters.
+        environment = {k: v for k, v in os.environ.items() if not k.upper().startswith("PREFECT_")}
         environment |= own.environment | {
             "PREFECT_HOME": str(home),
+            "PREFECT_PROFILES_PATH": os.devnull,
             "PREFECT_SERVER_API_AUTH_STRING": str(own.auth),
             "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": origin,
             "PREFECT_SERVER_UI_API_URL": "/api",
@@ -71,7 +90,9 @@ def server(home: Path | None = None, port: int = 0) -> Iterator[Server]:
             "lesion_tasks.server_main",
             mode,
             str(listener.fileno()),
+            str(cache_folder("prefect")),
         ]
+        (home / "server.log").touch(0o600)
         process = subprocess.Popen(
             command,
             env=environment,
@@ -79,11 +100,37 @@ def server(home: Path | None = None, port: int = 0) -> Iterator[Server]:
             stdin=subprocess.PIPE,
             stdout=stack.enter_context((home / "server.log").open("wb")),
             stderr=subprocess.STDOUT,
+            umask=0o077,
             start_new_session=True,  # it must outlive a Ctrl-C, to record it
         )
         listener.close()
         with process:  # closing its input stops it
             yield own
+
+
+def _url_in_settings() -> str | None:
+    """From a profile, a settings file, or `temporary_settings`."""
+    home = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()
+    profiles = os.environ.get("PREFECT_PROFILES_PATH", home / "profiles.toml")
+    files = (".env", "prefect.toml", "pyproject.toml", profiles)
+    if "prefect" not in sys.modules and not any(map(os.path.exists, files)):
+        return None  # importing Prefect takes a second, in which our server can be starting
+    from prefect.settings import get_current_settings
+
+    return get_current_settings().api.url
+
+
+@contextmanager
+def for_own_server() -> Iterator[None]:
+    """Set aside the client's settings that are meant for another server."""
+    from prefect.context import SettingsContext, get_settings_context
+
+    context = get_settings_context()
+    updates: dict[Any, Any] = _FOR_ANOTHER_SERVER
+    settings = context.settings.copy_with_update(updates)
+    settings.client.custom_headers = {}  # an update would be merged with the user's
+    with SettingsContext(profile=context.profile, settings=settings):
+        yield
 
 
 @contextmanager
@@ -95,7 +142,7 @@ def connected(running: Server) -> Iterator[None]:
 
     settings: dict[Any, Any] = {PREFECT_API_URL: running.api}
     settings |= {PREFECT_API_AUTH_STRING: running.auth} if running.auth else {}
-    with temporary_settings(settings):
+    with temporary_settings(settings), for_own_server() if running.log else nullcontext():
         try:
             if running.log:
                 httpx.get(f"{running.api}/health", timeout=_START_SECONDS, verify=False)
@@ -106,9 +153,14 @@ def connected(running: Server) -> Iterator[None]:
             if running.log:
                 cause = running.log.read_text(errors="replace").strip().rpartition("\n")[2]
                 raise LesionError(f"Prefect's server did not start: {cause or error}") from error
+            way_out = (
+                "unset PREFECT_API_URL"
+                if os.environ.get("PREFECT_API_URL")
+                else "set PREFECT_API_URL to nothing"
+            )
             raise LesionError(
                 f"Cannot use the Prefect server at {running.shown} ({type(error).__name__}). Check "
-                "it and its credentials, or unset PREFECT_API_URL to use a private one."
+                f"it and its credentials, or {way_out} to use a private one."
             ) from error
         try:
             yield

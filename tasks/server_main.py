@@ -12,19 +12,22 @@ from contextlib import closing
 from importlib import metadata
 from pathlib import Path
 
-from lesion_core.machine import cache_folder, collect_less_often
+from lesion_core.machine import collect_less_often
 
 _STOP_SECONDS = 10
 
 
-def main(mode: str, descriptor: str) -> None:
+def main(mode: str, descriptor: str, templates: str) -> None:
     home, private = Path(os.environ["PREFECT_HOME"]), mode == "private"
     collect_less_often()
+    # Prefect reads prefect.toml, pyproject.toml and .env from the current folder.
+    (empty := home / "empty").mkdir(exist_ok=True)
+    os.chdir(empty)
     stopping = threading.Event()
     threading.Thread(target=_watch, args=(home, private, stopping), daemon=True).start()
     # Migrating an empty database takes seconds, so it is done once and copied.
-    template = cache_folder("prefect") / f"empty-{metadata.version('prefect')}.db"
-    if copied := template.exists() and not (home / "prefect.db").exists():
+    template = Path(templates, f"empty-{metadata.version('prefect')}.db")
+    if copied := not (home / "prefect.db").exists() and _is_sound(template):
         shutil.copyfile(template, home / "prefect.db")
     os.environ["PREFECT_SERVER_REGISTER_BLOCKS_ON_START"] = "false"
     os.environ["PREFECT_SERVER_DATABASE_MIGRATE_ON_START"] = str(not (private and copied))
@@ -59,6 +62,16 @@ def _watch(home: Path, private: bool, stopping: threading.Event) -> None:
         stopping.set()
         threading.Event().wait(_STOP_SECONDS)
     os._exit(0)
+
+
+def _is_sound(template: Path) -> bool:
+    """Whether it is whole, migrated and unused. Version 0.1.0 could leave one with no tables."""
+    try:
+        with closing(sqlite3.connect(f"{template.as_uri()}?immutable=1", uri=True)) as database:
+            queries = "PRAGMA quick_check", "SELECT count(*) FROM flow_run"
+            return [database.execute(query).fetchone()[0] for query in queries] == ["ok", 0]
+    except sqlite3.Error:
+        return False
 
 
 def _make_template(database: Path, template: Path) -> None:

@@ -76,6 +76,10 @@ def test_a_schedule_predicts_for_dropped_in_images_and_reports_a_failure(
     (tmp_path / "flows").mkdir()
     for name in ("flows/__init__.py", "tasks.py"):
         (tmp_path / name).write_text("raise SystemExit('the user has their own')")
+    (tmp_path / "prefect.toml").write_text(
+        f'server.database.connection_url = "sqlite+aiosqlite:///{tmp_path}/theirs.db"\n'
+        'results.default_storage_block = "s3-bucket/theirs"'
+    )
     arguments = ["-w", trained.workspace, "--every", "5s", "--scheduler", dask_cluster]
     served = serve(*arguments, cwd=tmp_path)
     address = served.says(r"UI: (\S+)\n")[1] + "/api"
@@ -99,6 +103,7 @@ def test_a_schedule_predicts_for_dropped_in_images_and_reports_a_failure(
     spans = [(run["start_time"], run["end_time"]) for run in runs if run["start_time"]]
     assert all(first[1] < second[0] for first, second in pairwise(spans))
     served.stop(signal.SIGTERM)
+    assert not (tmp_path / "theirs.db").exists()
 
 
 def test_a_shared_server_a_kill_a_backlog_and_a_stop_in_mid_run(
