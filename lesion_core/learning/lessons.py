@@ -1,10 +1,12 @@
 """Learned stages: networks trained on the training lesions, and pinned in the workspace."""
 
+import os
 import posixpath
 import tempfile
-from collections.abc import Sequence
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -18,7 +20,7 @@ from lesion_core.encoders.weights import file_name, locate, remember
 from lesion_core.errors import LesionError, MissingResults, UnreadableImage
 from lesion_core.imaging.settings import EDGE_SIZE
 from lesion_core.learning.dataset import Dataset
-from lesion_core.machine import device, map_ahead
+from lesion_core.machine import device, map_ahead, scratch_folder
 from lesion_core.recipes.schema import Recipe
 from lesion_core.store.packing import pack
 from lesion_core.store.workspace import Workspace
@@ -41,6 +43,45 @@ class Lesson:
     files: dict[str, File]
     exposure: dict[str, list[str]]
     masks: dict[str, Mask] | None = None
+
+
+class DiskArray:
+    """Arrays of one shape in a scratch file, read by position. The file is not mapped: mapped
+    pages count as the process's own memory, and Dask or SLURM would kill it for them."""
+
+    def __init__(self, arrays: Iterable[np.ndarray], shape: tuple[int, ...], dtype: type) -> None:
+        self._row, self._length = np.dtype((dtype, shape)), 0
+        self._file = tempfile.TemporaryFile(dir=scratch_folder())  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        for array in arrays:
+            self._file.write(array.tobytes())
+            self._length += 1
+        self._file.flush()
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int | np.ndarray) -> np.ndarray:
+        if isinstance(index, np.ndarray):
+            return np.stack([self[position] for position in index.tolist()])
+        size = self._row.itemsize
+        data = os.pread(self._file.fileno(), size, range(self._length)[index] * size)
+        return np.frombuffer(data, self._row)[0]
+
+
+class _ByContent(Mapping[str, np.ndarray]):
+    def __init__(self, contents: list[str], pixels: DiskArray) -> None:
+        self._positions = {content: position for position, content in enumerate(contents)}
+        self._pixels = pixels
+
+    def __getitem__(self, content: str) -> np.ndarray:
+        return self._pixels[self._positions[content]]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._positions)
+
+    def __len__(self) -> int:
+        return len(self._positions)
 
 
 def exposure(split: pd.DataFrame) -> dict[str, list[str]]:
@@ -97,7 +138,7 @@ def learn(lesson: Lesson, threads: int = 1) -> None:
 
         contents = list(dict.fromkeys(lesson.dataset.part("train", "validation")["content"]))
         pixels = _views(lesson, workspace, contents, source_size(lesson))
-        steps, notes = fit_networks(lesson, workspace, dict(zip(contents, pixels, strict=True)))
+        steps, notes = fit_networks(lesson, workspace, _ByContent(contents, pixels))
     else:
         contents, notes = list(lesson.masks), []
         steps = [{"weights": _fit_edges(lesson, workspace, lesson.masks).model_dump()}]
@@ -116,7 +157,7 @@ def store_weights(workspace: Workspace, architecture: str, network: Any) -> Weig
 
 def _views(
     lesson: Lesson, workspace: Workspace, contents: list[str], size: tuple[int, int]
-) -> np.ndarray:
+) -> DiskArray:
     """The plain view of each image, in a scratch file: they may not fit in memory."""
     import torch
 
@@ -132,11 +173,7 @@ def _views(
         scene = Scene(lesson.files[content], {spec.key: outlines[content]} if spec else None)
         return scene.view(lesson.view, size)
 
-    with tempfile.TemporaryFile() as scratch:
-        for pixels in map_ahead(view, contents, torch.get_num_threads(), 64):
-            scratch.write(pixels.tobytes())
-        scratch.flush()
-        return np.memmap(scratch, np.uint8, "r", shape=(len(contents), *size, 3))
+    return DiskArray(map_ahead(view, contents, torch.get_num_threads(), 64), (*size, 3), np.uint8)
 
 
 def _fit_edges(lesson: Lesson, workspace: Workspace, masks: dict[str, Mask]) -> Weights:
@@ -145,16 +182,19 @@ def _fit_edges(lesson: Lesson, workspace: Workspace, masks: dict[str, Mask]) -> 
     from lesion_core.imaging.views import resize
 
     size = (EDGE_SIZE, EDGE_SIZE)
-    targets = np.empty((len(masks), *size), bool)
-    for at, mask in enumerate(masks.values()):
+
+    def target(mask: Mask) -> np.ndarray:
         try:
-            targets[at] = resize(decode_mask(sources.read(*mask)) * np.uint8(255), size) > 127
+            return resize(decode_mask(sources.read(*mask)) * np.uint8(255), size) > 127
         except UnreadableImage as error:
             raise LesionError(f"The mask {sources.url_of(*mask)} is unusable: {error}") from error
+
+    targets = DiskArray(map(target, masks.values()), size, bool)
     assert lesson.start
     network = fit_edges(
-        np.array(_views(lesson, workspace, list(masks), size)),
-        targets,
+        # It only takes their length, and batches of rows.
+        cast(np.ndarray, _views(lesson, workspace, list(masks), size)),
+        cast(np.ndarray, targets),
         backbone=locate(lesson.start, [workspace.weights.url]),
         epochs=lesson.recipe.segmentation.edge_epochs,
         seed=lesson.recipe.training.seed,
