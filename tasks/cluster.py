@@ -11,23 +11,37 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lesion_core.errors import LesionError
 from lesion_core.machine import cores, gpus
 from lesion_tasks.compute import Compute
-from lesion_tasks.worker import Expectations, packed, versions
+from lesion_tasks.placement import Placement
+from lesion_tasks.worker import WARNINGS, Expectations, packed, versions, wake
 
 if TYPE_CHECKING:
     from distributed import Client
 
 log = logging.getLogger(__name__)
-_MOST_DEATHS = 3
+# On a cluster, workers also die when their jobs expire or their nodes are taken away.
+_MOST_DEATHS, _MOST_REMOTE_DEATHS = 4, 16
+_LOOK_SECONDS, _FETCH_SECONDS = 1, 60
+_MORE_MEMORY = {
+    "local": "Try fewer --workers",
+    "scheduler": "Give each worker more, with `dask worker --memory-limit`",
+    "slurm": "Raise `memory` in the cluster file",
+    "kubernetes": "Raise the workers' memory in the manifest",
+}
 _GONE = "The Dask scheduler is gone. All finished work is kept."
 
 
 class Died:
     """In place of a result: the worker died while this call was running or waiting there."""
+
+
+class _Call(NamedTuple):
+    tag: Any
+    arguments: tuple[Any, ...]
 
 
 class Cluster:
@@ -41,6 +55,7 @@ class Cluster:
         self.expected = None if self.local else Expectations(versions(), tuple(locations))
         self._stack = ExitStack()
         self._starting: Future[Client] | None = None
+        self._warned: set[str] = set()
 
     def __enter__(self) -> "Cluster":
         return self
@@ -65,7 +80,14 @@ class Cluster:
         client = connect(self.compute, self._stack, self.most)
         if self.local:
             client.forward_logging("lesion_core", logging.INFO)
+        else:
+            client.subscribe_topic(WARNINGS, self._warn_once)
         return client
+
+    def _warn_once(self, event: tuple[float, str]) -> None:
+        if (message := event[1]) not in self._warned:
+            self._warned.add(message)
+            log.warning("%s", message)
 
     @property
     def client(self) -> "Client":
@@ -77,6 +99,20 @@ class Cluster:
         """Of each worker that is there now."""
         with _scheduler_needed(self.client) as client:
             return list(client.nthreads().values())
+
+    def ready_workers(self) -> tuple[dict[str, int], set[str]]:
+        """The threads of each worker that takes calls, and the addresses of those that are there
+        but take none. Workers that Dask has paused for memory are woken."""
+        with _scheduler_needed(self.client) as client:
+            ready = client.sync(client.scheduler.ncores_running)
+            if others := client.nthreads().keys() - ready.keys():
+                with suppress(KeyError):  # one of them has just left
+                    client.run(wake, workers=list(others), on_error="ignore")
+            return ready, others
+
+    def memory_advice(self) -> str:
+        """What to do when workers die for lack of memory."""
+        return _MORE_MEMORY[self.compute.kind]
 
     def size(self) -> int:
         """How many workers there are, or may come."""
@@ -96,99 +132,205 @@ class Cluster:
         arguments: Sequence[tuple[Any, ...]],
         done: Callable[[], None] = lambda: None,
     ) -> list[Any]:
-        """Results in order. With fewer calls than local cores, each gets several."""
+        """Results in order, of calls that may be long: each waits for a worker to itself. With
+        fewer calls than local cores, each gets several."""
         threads = max(1, cores() // len(arguments)) if self.local and arguments else None
         threads = threads if threads and len(arguments) < self.size() else None
-        calls, results, deaths = Calls(self, function, threads), {}, [0] * len(arguments)
+        calls, results, deaths = LongCalls(self, function, threads), {}, [0] * len(arguments)
         for at, own in enumerate(arguments):
             calls.submit(at, *own)
         for at, result in calls:
             if not isinstance(result, Died):
                 results[at] = result
                 done()
-            elif (count := deaths[at] + 1) < _MOST_DEATHS + len(arguments):
+            elif (count := deaths[at] + 1) < (_MOST_DEATHS if self.local else _MOST_REMOTE_DEATHS):
                 deaths[at] = count
                 calls.submit(at, *arguments[at])
             else:
                 raise LesionError(
                     f"Workers keep dying in {function.__name__}, perhaps for lack of memory. "
-                    "Try fewer --workers. All finished work is kept."
+                    f"{self.memory_advice()}. All finished work is kept."
                 )
         return [results[at] for at in range(len(arguments))]
 
 
 class Calls:
-    """Calls of one function. Iterating gives (tag, result) as they end; more may be added."""
+    """Calls of one function. Iterating gives (tag, result) as they end; more may be added.
+
+    All go to the scheduler at once, which suits many short calls.
+    """
 
     def __init__(
         self, cluster: Cluster, function: Callable[..., Any], threads: int | None = None
     ) -> None:
         self.cluster, self.function, self.threads = cluster, function, threads
-        self._running: dict[Any, tuple[Any, Any]] = {}
+        self._running: dict[Any, _Call] = {}  # by future
         self._ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._order = itertools.count()
+        self._looked = time.monotonic()
 
     def submit(self, tag: Any, *arguments: Any) -> None:
+        self._send(_Call(tag, arguments))
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        try:
+            while self._unfinished():
+                yield from self._results(self._wait())
+        finally:
+            self._close()
+
+    def _unfinished(self) -> bool:
+        return bool(self._running)
+
+    def _close(self) -> None:
+        if self._running:
+            with suppress(Exception):
+                self.cluster.client.cancel(list(self._running))
+
+    def _send(self, call: _Call, worker: str | None = None) -> Any:
         with _scheduler_needed(self.cluster.client) as client:
             future = client.submit(
                 pickle.loads,
-                packed(self.function, arguments, self.cluster.expected, self.threads),
+                packed(self.function, call.arguments, self.cluster.expected, self.threads),
                 key=f"{self.function.__name__}-{uuid.uuid4().hex}",
                 priority=-next(self._order),
+                workers=worker,
             )
-        self._running[future.key] = tag, future
+        self._running[future] = call
         future.add_done_callback(self._ended.put)
+        return future
 
-    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+    def _results(self, ended: list[Any]) -> Iterator[tuple[Any, Any]]:
+        finished = [future for future in ended if future.status == "finished"]
+        with _scheduler_needed(self.cluster.client) as client:
+            values = dict(zip(finished, client.gather(finished), strict=True))
+        for future in ended:
+            result = values[future] if future in values else self._result(future)
+            yield self._running.pop(future).tag, result
+
+    def _result(self, future: Any, timeout: float | None = None) -> Any:
         from distributed import KilledWorker
 
         try:
-            while self._running:
-                ended = self._wait()
-                finished = [future for future in ended if future.status == "finished"]
-                with _scheduler_needed(self.cluster.client) as client:
-                    values = client.gather(finished)
-                results = dict(zip((future.key for future in finished), values, strict=True))
-                for future in ended:
-                    try:
-                        result = results[future.key] if future.key in results else future.result()
-                    except KilledWorker:
-                        result = Died()
-                    except ImportError as error:
-                        if self.cluster.local:
-                            raise
-                        raise LesionError(
-                            f"A worker cannot load Lesionflow ({error}). Install the same version "
-                            "on every worker."
-                        ) from error
-                    yield self._running.pop(future.key)[0], result
-        finally:
-            if self._running:
-                with suppress(Exception):
-                    self.cluster.client.cancel([future for _, future in self._running.values()])
+            return future.result(timeout)
+        except KilledWorker:
+            return Died()
+        except ImportError as error:
+            if self.cluster.local:
+                raise
+            raise LesionError(
+                f"A worker cannot load Lesionflow ({error}). Install the same version on every "
+                "worker."
+            ) from error
+
+    def _look(self) -> bool:
+        """Whether any worker takes calls."""
+        return bool(self.cluster.ready_workers()[0])
 
     def _wait(self) -> list[Any]:
         """The calls that have ended. No workers, or no scheduler, is an error and not a hang."""
         limit = self.cluster.compute.wait
         manned, warned = time.monotonic(), False
         while True:
+            if time.monotonic() - self._looked >= _LOOK_SECONDS:
+                if self._look():
+                    manned = time.monotonic()
+                elif time.monotonic() - manned > limit:
+                    raise LesionError(
+                        f"The cluster has had no workers for {limit:g} seconds. Start some, or "
+                        "raise `wait` in a --cluster file. All finished work is kept."
+                    )
+                elif not warned and time.monotonic() - manned > 5:
+                    log.info("Waiting up to %g seconds for a worker.", limit)
+                    warned = True
+                self._looked = time.monotonic()
             with suppress(queue.Empty):
-                ended = [self._ended.get(timeout=2)]
+                ended = [self._ended.get(timeout=_LOOK_SECONDS)]
                 while not self._ended.empty():
                     ended.append(self._ended.get())
-                if all(future.status != "cancelled" for future in ended):
+                ended = [future for future in dict.fromkeys(ended) if future in self._running]
+                if any(future.status == "cancelled" for future in ended):
+                    raise LesionError(_GONE)
+                if ended:
                     return ended
-                raise LesionError(_GONE)
-            if self.cluster.threads():
-                manned = time.monotonic()
-            elif time.monotonic() - manned > limit:
-                raise LesionError(
-                    f"The cluster has had no workers for {limit:g} seconds. Start some, or raise "
-                    "`wait` in a --cluster file. All finished work is kept."
-                )
-            elif not warned and time.monotonic() - manned > 5:
-                log.info("Waiting up to %g seconds for a worker.", limit)
-                warned = True
+
+
+class LongCalls(Calls):
+    """Calls that each wait for a worker to themselves."""
+
+    def __init__(
+        self, cluster: Cluster, function: Callable[..., Any], threads: int | None = None
+    ) -> None:
+        super().__init__(cluster, function, threads)
+        self._placement = Placement(cluster.client, function.__name__, self._send)
+        self._orphans: set[Any] = set()  # futures whose worker has died
+
+    def submit(self, tag: Any, *arguments: Any) -> None:
+        self._placement.waiting.append(_Call(tag, arguments))
+
+    def _unfinished(self) -> bool:
+        return bool(self._running or self._placement.waiting)
+
+    def _close(self) -> None:
+        self._placement.close()
+        super()._close()
+
+    def _wait(self) -> list[Any]:
+        self._look()
+        return super()._wait()
+
+    def _look(self) -> bool:
+        ready, others = self.cluster.ready_workers()
+        with _scheduler_needed(self.cluster.client):
+            for worker, future in list(self._placement.placed.items()):
+                if worker not in ready and worker not in others:
+                    self._take_back(future, worker)
+            self._placement.fill(ready)
+            if not self.cluster.local:
+                self._placement.ask_for_workers(min(ready.values(), default=1))
+        return bool(ready)
+
+    def _take_back(self, future: Any, worker: str) -> None:
+        """The call is bound to a worker that is gone, so Dask would keep it waiting for ever."""
+        if not _was_retired(self.cluster.client, worker):
+            self._orphans.add(future)
+            self._ended.put(future)
+        elif not future.done():  # this is no fault of the call's
+            log.info(
+                "A worker left during %s, which starts again from its last checkpoint, if any. "
+                "If this repeats with no progress, give workers a longer lifetime.",
+                self.function.__name__,
+            )
+            self._placement.waiting.appendleft(self._running.pop(future))
+            future.cancel()
+        else:
+            self._ended.put(future)
+            return
+        self._placement.free(future)
+
+    def _results(self, ended: list[Any]) -> Iterator[tuple[Any, Any]]:
+        for future in ended:
+            if future in self._orphans and future.status != "error":
+                result = Died()
+            else:
+                try:
+                    with _scheduler_needed(self.cluster.client):
+                        result = self._result(future, _FETCH_SECONDS)
+                except TimeoutError:
+                    if future.status == "error":  # the call's own
+                        raise
+                    self._ended.put(future)  # its worker may have died since, with the result
+                    continue
+            self._placement.free(future)
+            yield self._running.pop(future).tag, result
+            future.release()
+
+
+def _was_retired(client: "Client", worker: str) -> bool:
+    """Whether a worker that is gone left in order, as it does at the end of its lifetime."""
+    events = [event for _, event in client.get_events(worker) if isinstance(event, dict)]
+    removals = [event for event in events if event.get("action") == "remove-worker"]
+    return bool(removals and removals[-1].get("expected"))
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Checks of everything that a run depends on. Each fault says how to mend it."""
 
 import os
-import pickle
 import shutil
 import uuid
 from collections.abc import Callable
@@ -11,17 +10,17 @@ from lesion_core.catalog.collection import Collection
 from lesion_core.encoders.names import SMALL_CNN, short_name
 from lesion_core.encoders.weights import locate, resolve
 from lesion_core.errors import LesionError, describe
-from lesion_core.machine import cache_folder, cores, device, gpus
+from lesion_core.machine import cache_folder, cores, gpu_faults, gpus, memory
 from lesion_core.recipes.loading import Changes, parse_recipe
 from lesion_core.store.folder import Folder
 from lesion_core.store.layout import MARKER
 from lesion_core.store.locations import Location
 from lesion_core.store.setup import Setup, StoredSetup
 from lesion_core.store.workspace import Workspace
+from lesion_tasks import worker
 from lesion_tasks.cluster import Cluster
 from lesion_tasks.compute import Compute
 from lesion_tasks.server import connected, server
-from lesion_tasks.worker import checking
 
 _LOW_SPACE = 2e9
 
@@ -64,7 +63,7 @@ def _cluster(location: Location | None, compute: Compute) -> str:
         if cluster.expected is None:
             return "local workers start"
         try:
-            workers = cluster.client.run(pickle.loads, checking(cluster.expected))
+            workers = cluster.client.run(worker.examine, cluster.expected)
         except ImportError as error:
             raise LesionError(f"Install Lesionflow on every worker: {error}.") from error
         return f"the versions{' and the data' * bool(locations)} match on {len(workers)} worker(s)"
@@ -113,10 +112,9 @@ def _weights(location: Location | None, recipe: str | None) -> str:
 
 
 def _devices() -> str:
-    if gpus() and device() != "cuda":
-        raise LesionError(
-            "There is a GPU, but torch cannot use it. Install a CUDA build of torch that suits "
-            "the driver, or set CUDA_VISIBLE_DEVICES to nothing to use every core instead."
-        )
+    if faults := gpu_faults():
+        raise LesionError(" ".join(faults.values()))
     hidden = " (CUDA_VISIBLE_DEVICES is set)" * ("CUDA_VISIBLE_DEVICES" in os.environ)
-    return f"{cores()} cores and {len(gpus())} GPUs{hidden}"
+    if shutil.which("nvidia-smi") and not gpus() and not hidden:
+        hidden = " (nvidia-smi lists none: if there is one, run that to see why)"
+    return f"{cores()} cores, {memory() / 1e9:.1f} GB of memory and {len(gpus())} GPUs{hidden}"

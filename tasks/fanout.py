@@ -11,7 +11,7 @@ from lesion_tasks.cluster import Calls, Cluster, Died
 CRASH = "it kills the worker that reads it"
 _TRIALS, _MOST_GUILTY = 2, 3
 _ALL_DIE = (
-    "Workers die on every image, perhaps for lack of memory. Try fewer --workers, and "
+    "Workers die on every image, perhaps for lack of memory. {}, and run "
     "`lesion doctor`. All finished work is kept."
 )
 
@@ -38,14 +38,14 @@ def fan_out(
             for items in (shard.items[:middle], shard.items[middle:]):
                 calls.submit(half := shard._replace(items=items), half)
         if deaths > limit:
-            raise LesionError(_ALL_DIE)
+            raise LesionError(_ALL_DIE.format(cluster.memory_advice()))
     guilty: list[Shard] = []
     for shard in suspects:
         if receipt := _trial(calls, shard):
             any_survived = True
             yield receipt
         elif len(guilty := [*guilty, shard]) > _MOST_GUILTY and not any_survived:
-            raise LesionError(_ALL_DIE)
+            raise LesionError(_ALL_DIE.format(cluster.memory_advice()))
     for shard in guilty:
         content = shard.items[0].file.content
         record_crash(Workspace(shard.workspace), content, CRASH)

@@ -14,13 +14,11 @@ from unittest.mock import patch
 
 import dask
 import yaml
-from dask.system import CPU_COUNT
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster
-from distributed.system import MEMORY_LIMIT
 
 from lesion_core import USAGE_REPORTS_OFF
 from lesion_core.errors import LesionError, describe
-from lesion_core.machine import gpus
+from lesion_core.machine import cores, gpus, memory
 from lesion_tasks.compute import Compute, Tls
 from lesion_tasks.worker import THREADS_VARIABLE
 
@@ -28,6 +26,12 @@ _WORKER_MEMORY, _STARTS = 2 << 30, 4
 _LOOPBACK = {"host": "127.0.0.1", "protocol": "tls://", "dashboard_address": "127.0.0.1:0"}
 # Networks cannot spill to disk, so a worker that paused for memory would never wake.
 _JOB_ENVIRONMENT = USAGE_REPORTS_OFF | {"DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "False"}
+# Kubernetes keeps a pod to its limit. Dask would take the share of that limit that the pod's
+# threads have of the whole node's cores, and kill a worker that needs more.
+_POD_ENVIRONMENT = _JOB_ENVIRONMENT | {
+    f"DASK_DISTRIBUTED__WORKER__MEMORY__{action}": "False"
+    for action in ("TARGET", "SPILL", "TERMINATE")
+}
 _LOCAL_SETTINGS = {
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.tick.limit": "1d",
@@ -74,7 +78,7 @@ def connect(compute: Compute, stack: ExitStack, most: int | None = None) -> Clie
 
 def local_size(wanted: int | None) -> int:
     """A worker to each GPU, or else to each core that there is memory for."""
-    return wanted or len(gpus()) or max(1, min(CPU_COUNT, MEMORY_LIMIT // _WORKER_MEMORY))
+    return wanted or len(gpus()) or max(1, min(cores(), memory() // _WORKER_MEMORY))
 
 
 def _slurm(stack: ExitStack, compute: Compute) -> Any:
@@ -92,7 +96,13 @@ def _slurm(stack: ExitStack, compute: Compute) -> Any:
     extra = ["--dashboard-address", dashboard, "--no-dashboard"]
     options["worker_extra_args"] = extra + options.get("worker_extra_args", [])
     shared = Path(options.get("shared_temp_directory", "~")).expanduser()
-    security = security_of(compute.tls or throw_away_tls(stack, shared))
+    try:
+        security = security_of(compute.tls or throw_away_tls(stack, shared))
+    except OSError as error:
+        raise LesionError(
+            f"the workers' key cannot be written to {shared} ({error.strerror}). Under [options], "
+            "set shared_temp_directory to a folder that this machine and the nodes share."
+        ) from error
     cluster = SLURMCluster(**options, security=security, silence_logs="critical")
 
     @stack.callback
@@ -113,16 +123,22 @@ def _kubernetes(stack: ExitStack, compute: Compute) -> Any:
     `dask-scheduler` and `dask-worker`, which Dask no longer installs."""
     from dask_kubernetes.operator import KubeCluster
 
-    manifest = yaml.safe_load(Path(str(compute.manifest)).read_bytes())
+    manifest = manifest_for_run(Path(str(compute.manifest)))
+    options = {"namespace": manifest["metadata"].get("namespace"), "quiet": True} | compute.options
+    return stack.enter_context(KubeCluster(custom_cluster_spec=manifest, **options))
+
+
+def manifest_for_run(file: Path) -> dict[str, Any]:
+    """A user's DaskCluster, with a name of its own and the variables that our pods need."""
+    manifest = yaml.safe_load(file.read_bytes())
     # A second run must not join, and then remove, the cluster of the first.
     name = manifest["metadata"]["name"] = f"{manifest['metadata']['name']}-{uuid.uuid4().hex[:6]}"
     manifest["spec"]["scheduler"]["service"]["selector"]["dask.org/cluster-name"] = name
     for role in ("scheduler", "worker"):
         for container in manifest["spec"][role]["spec"]["containers"]:
-            own = [{"name": key, "value": value} for key, value in _JOB_ENVIRONMENT.items()]
+            own = [{"name": key, "value": value} for key, value in _POD_ENVIRONMENT.items()]
             container["env"] = own + container.get("env", [])
-    options = {"namespace": manifest["metadata"].get("namespace"), "quiet": True} | compute.options
-    return stack.enter_context(KubeCluster(custom_cluster_spec=manifest, **options))
+    return manifest
 
 
 def throw_away_tls(stack: ExitStack, parent: Path | None = None) -> Tls:
@@ -146,7 +162,7 @@ def _local(stack: ExitStack, wanted: int | None, most: int | None) -> SpecCluste
     """On loopback, under a throw-away certificate: whoever reaches a scheduler can run code."""
     count, devices = local_size(wanted), gpus()
     count = count if wanted else min(count, most or count)
-    threads = max(1, CPU_COUNT // count) if devices or not wanted else 1
+    threads = max(1, cores() // count) if devices or not wanted else 1
     stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
     stack.enter_context(_main_hidden())
     stack.callback(_restore_environment, dict(os.environ))
@@ -154,7 +170,7 @@ def _local(stack: ExitStack, wanted: int | None, most: int | None) -> SpecCluste
     workers = {}
     for at in range(count):
         env = {THREADS_VARIABLE: str(threads)}
-        env |= {"CUDA_VISIBLE_DEVICES": devices[at % len(devices)]} if devices else {}
+        env["CUDA_VISIBLE_DEVICES"] = devices[at % len(devices)] if devices else ""
         # No memory limit: networks cannot spill, so a paused worker would never wake.
         own = {"nthreads": 1, "memory_limit": 0, "env": env, "silence_logs": logging.CRITICAL}
         workers[at] = {"cls": Nanny, "options": shared | own}

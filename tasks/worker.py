@@ -1,6 +1,7 @@
 """What runs on a Dask worker around each call into `lesion_core`."""
 
 import logging
+import math
 import os
 import pickle
 import socket
@@ -12,7 +13,9 @@ from importlib import metadata
 from typing import Any, NamedTuple
 
 from lesion_core.errors import LesionError
+from lesion_core.machine import device_fault
 
+WARNINGS = "lesionflow-warnings"  # the topic of Dask's events that the driver prints
 THREADS_VARIABLE = "LESION_THREADS"
 _COMPARED = ("lesionflow", "numpy", "opencv-python-headless", "scikit-learn", "timm", "torch")
 _one_at_a_time = threading.Lock()
@@ -58,17 +61,29 @@ def check(expected: Expectations) -> None:
             )
 
 
+def examine(expected: Expectations) -> None:
+    """`check`, and a trial of the GPU if there is one."""
+    check(expected)
+    if fault := device_fault():
+        raise LesionError(f"On {socket.gethostname()}: {fault}")
+
+
+def wake(dask_worker: Any) -> None:
+    """Stop Dask from pausing this worker, unless it still has results to spill to disk.
+
+    Networks cannot spill, so its memory would never fall. The limit at which it is killed stays.
+    """
+    if not getattr(dask_worker.data, "fast", None):
+        # With False in its place, Dask would never look at the worker again.
+        dask_worker.memory_manager.memory_pause_fraction = math.inf
+
+
 class _Call(NamedTuple):
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.function, self.arguments
-
-
-def checking(expected: Expectations) -> bytes:
-    """Like `packed`, for the check alone."""
-    return pickle.dumps(_Call(check, (expected,)))
 
 
 def packed(
@@ -98,4 +113,6 @@ def _call(payload: bytes, expected: Expectations | None, threads: int | None) ->
     cv2.setNumThreads(1)  # images run side by side instead
     threads = threads or int(os.environ.get(THREADS_VARIABLE, get_worker().state.nthreads))
     with _one_at_a_time:
+        if expected and (fault := device_fault()):
+            get_worker().log_event(WARNINGS, f"On {socket.gethostname()}: {fault}")
         return function(*arguments, threads=threads)

@@ -1,5 +1,6 @@
 # Not for `kubectl apply`: each run makes a cluster from this, scales it and removes it.
-# The run adds the variables that turn usage reports off, and a suffix to the name.
+# The run adds a suffix to the name, and variables that turn off usage reports and Dask's own
+# memory limit.
 apiVersion: kubernetes.dask.org/v1
 kind: DaskCluster
 metadata:
@@ -36,7 +37,14 @@ spec:
       containers:
         - name: worker
           image: lesionflow:0.1.0
-          args: [dask, worker, --name, $(DASK_WORKER_NAME), --nthreads, "4", --no-dashboard]
+          args:
+            - dask
+            - worker
+            - --name=$(DASK_WORKER_NAME)
+            - --nthreads=4
+            - --no-dashboard
+            # The limit below holds. Dask's own would be smaller, the more cores the node has.
+            - --memory-limit=0
           envFrom:
             - secretRef: {name: lesionflow-storage}
           resources:

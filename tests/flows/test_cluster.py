@@ -51,7 +51,8 @@ class Dask:
             (home / name).write_text(text)
         quiet = ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard"]
         command = [sys.executable, "-m", "dask", *arguments, *quiet, *self.options]
-        env = os.environ | {"PYTHONPATH": str(home)} | env
+        path = os.pathsep.join(filter(None, [str(home), os.environ.get("PYTHONPATH")]))
+        env = os.environ | {"PYTHONPATH": path} | env
         self.processes.append(subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL))
         return self.processes[-1]
 
