@@ -100,7 +100,9 @@ def test_a_schedule_predicts_for_dropped_in_images_and_reports_a_failure(
     cause = served.says(r"Failed: (.*img000_0.*)\n")[1]
     runs = past_runs(api, trained.workspace)
     assert cause in [run["state"]["message"] for run in runs if run["state_type"] == "FAILED"]
-    spans = [(run["start_time"], run["end_time"]) for run in runs if run["start_time"]]
+    # Prefect also gives a start time to a run that is skipped while another is going.
+    spans = [(run["start_time"], run["end_time"]) for run in runs if run["run_count"]]
+    assert len(spans) >= 4
     assert all(first[1] < second[0] for first, second in pairwise(spans))
     served.stop(signal.SIGTERM)
     assert not (tmp_path / "theirs.db").exists()
