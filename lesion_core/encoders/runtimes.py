@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lesion_core.encoders.processor import require_arithmetic
 from lesion_core.encoders.spec import Encoder
 from lesion_core.errors import LesionError
 from lesion_core.machine import has_bfloat16
@@ -20,10 +21,9 @@ RECORD = "runtime.json"
 def on_openvino(folder: Path, encoder: Encoder, threads: int) -> Runtime:
     import openvino
 
+    require_arithmetic(encoder.precision)
     core = openvino.Core()
     low = encoder.precision == "bfloat16"
-    if low and "BF16" not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
-        raise LesionError("This processor has no bfloat16. Use --precision float32 or int8.")
     settings = {
         "INFERENCE_PRECISION_HINT": "bf16" if low else "f32",  # else it picks bf16 by itself
         "INFERENCE_NUM_THREADS": threads,
