@@ -20,7 +20,7 @@ TIMM_NAMES = {
 
 
 def is_file(encoder: str) -> bool:
-    return encoder.lower().endswith((".safetensors", ".pth", ".pt", ".bin"))
+    return encoder.lower().endswith((".safetensors", ".pth", ".pt", ".ckpt", ".bin"))
 
 
 def parse_encoder(encoder: str, where: str = "") -> tuple[str | None, Path | None]:

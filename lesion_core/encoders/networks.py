@@ -1,6 +1,8 @@
 """The networks as torch modules: from uint8 pixels to one row of features for each image."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +11,11 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from lesion_core.encoders.names import EDGES, SMALL_CNN, TIMM_NAMES
+from lesion_core.encoders.blocks import Layout, declared_layouts, measured_layouts
+from lesion_core.encoders.config import Overrides
+from lesion_core.encoders.names import EDGES, SMALL_CNN
 from lesion_core.encoders.spec import Encoder
+from lesion_core.encoders.strict import Load, Misfit, watch_loading
 from lesion_core.errors import LesionError
 
 
@@ -28,53 +33,103 @@ class SmallCnn(nn.Sequential):
 
 
 def backbone(architecture: str, size: tuple[int, int], file: Path | None) -> Any:
-    """A network without its classifier. With no file it is untrained."""
-    if architecture in (SMALL_CNN, EDGES):
-        from lesion_core.imaging.edges import EdgeNetwork
+    """A network without its classifier. With no file it is untrained; a file must hold it all."""
+    if architecture not in (SMALL_CNN, EDGES):
+        return create(architecture, size, Overrides.stored_in(file) if file else Overrides(), file)
+    from lesion_core.imaging.edges import EdgeNetwork
 
-        network = SmallCnn(size) if architecture == SMALL_CNN else EdgeNetwork()
-        if file:
-            network.load_state_dict(safetensors.torch.load_file(file))
-        return network
-    _check_known(architecture)
-    options: dict[str, Any] = {"num_classes": 0, "pretrained": file is not None}
+    network = SmallCnn(size) if architecture == SMALL_CNN else EdgeNetwork()
     if file:
-        options["pretrained_cfg_overlay"] = {"file": str(file), "custom_load": False}
-    if getattr(timm.get_pretrained_cfg(architecture), "fixed_input_size", False):
+        load, state = Load(), safetensors.torch.load_file(file)
+        load.record(network, state, "")
+        load.require_whole(architecture)
+        network.load_state_dict(state)
+    return network
+
+
+def create(
+    architecture: str,
+    size: tuple[int, int] | None,
+    overrides: Overrides,
+    weights: Path | dict[str, Tensor] | None = None,
+    refuse_surplus: bool = False,
+) -> Any:
+    """One of timm's networks without its classifier, for images of `size` or of its native size."""
+    overlay = overrides.model_dump(include={"mean", "std"}, exclude_none=True)
+    options = dict(overrides.model_args)
+    options.update(num_classes=0, pretrained=weights is not None)
+    if pretrained_cfg(architecture).get("fixed_input_size") and size:
         options["img_size"] = size
+    if weights is not None:
+        overlay |= {"file": str(weights)} if isinstance(weights, Path) else {"state_dict": weights}
+        # Told of a classifier, timm lets one pass even where its own weights have none.
+        overlay |= {"custom_load": False, "num_classes": 1}
+    if isinstance(weights, dict) and not weights:  # timm would download its own instead
+        raise Misfit("It holds no tensors.")
+    with watch_loading() as load:
+        try:
+            network = timm.create_model(architecture, pretrained_cfg_overlay=overlay, **options)
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:  # timm's conversions fail in any way on tensors they don't know
+            if load.network is not None:
+                load.require_whole(architecture)
+            cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+            if weights is None:
+                raise LesionError(f"timm cannot make {architecture} ({cause}).") from error
+            raise Misfit(f"The weights do not fit {architecture} ({cause}).") from error
+    if weights is not None:
+        if load.network is None:
+            raise Misfit(f"timm loads no weights into {architecture}.")
+        load.require_whole(architecture, refuse_surplus)
+    network.overrides = overrides  # type: ignore[assignment]
+    return network
+
+
+def pretrained_cfg(architecture: str) -> dict[str, Any]:
+    """timm's description of an architecture's inputs."""
     try:
-        return timm.create_model(architecture, **options)
-    except (RuntimeError, KeyError) as error:
-        raise LesionError(f"The weights do not fit {architecture}: {str(error)[:300]}") from error
+        if timm.is_model(architecture):
+            found = timm.get_pretrained_cfg(architecture) or timm.models.PretrainedCfg()
+            return found.to_dict()
+    except RuntimeError:  # an unknown tag
+        pass
+    raise LesionError(
+        f"timm has no network {architecture!r}. Give timm:NAME, or timm:NAME@FILE for a "
+        "weights file; `timm.list_models()` has the names."
+    )
+
+
+def native_size(architecture: str) -> tuple[int, int]:
+    _, rows, columns = pretrained_cfg(architecture)["input_size"]
+    return rows, columns
 
 
 def default_tag(architecture: str) -> str:
-    _check_known(architecture)
-    tag = getattr(timm.get_pretrained_cfg(architecture), "tag", None)
+    tag = pretrained_cfg(architecture).get("tag")
     return f"{architecture}.{tag}" if tag else architecture
 
 
-def read_checkpoint(architecture: str, path: Path) -> tuple[str, bytes]:
-    """A user's weights as safetensors. Pickles are read for their tensors only."""
-    architecture = TIMM_NAMES.get(architecture, architecture)
-    _check_known(architecture)
+def to_bytes(state: Mapping[str, Tensor], overrides: Overrides | None = None) -> bytes:
+    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in state.items()}
+    return safetensors.torch.save(tensors, overrides.as_metadata() if overrides else None)
+
+
+def block_layouts(architecture: str, overrides: Overrides) -> dict[str, Layout]:
+    """The blocks that `blocks` pooling reads, by name. Raises if it cannot read them rightly."""
+
+    def measure(side: int) -> dict[str, Layout]:
+        with torch.device("meta"):
+            network = create(architecture, (side, side), overrides)
+            return measured_layouts(network, side, architecture)
+
+    side = min(native_size(architecture))
     try:
-        state = timm.models.load_state_dict(str(path), weights_only=True)
-    except Exception as error:
-        raise LesionError(f"{path} is not a file of weights: {str(error)[:200]}") from error
-    return architecture, path.read_bytes() if path.suffix == ".safetensors" else to_bytes(state)
-
-
-def to_bytes(state: dict[str, Tensor]) -> bytes:
-    return safetensors.torch.save({k: v.cpu().contiguous().clone() for k, v in state.items()})
-
-
-def _check_known(architecture: str) -> None:
-    if not timm.is_model(architecture):
-        raise LesionError(
-            f"timm has no network {architecture!r}. Give timm:NAME, or timm:NAME@FILE for a "
-            "weights file; `timm.list_models()` has the names."
-        )
+        return measure(side)
+    except LesionError:
+        with suppress(LesionError):  # a block may have had as many rows as channels
+            return measure(2 * side)
+        raise
 
 
 class Normalise(nn.Module):
@@ -96,22 +151,20 @@ class Normalise(nn.Module):
 class Pooled(nn.Module):
     """A network's features as a list of (batch, width) pieces, its last layer last."""
 
-    def __init__(self, network: Any, pooling: str) -> None:
+    def __init__(self, network: Any, flatten: bool, blocks: Mapping[str, Layout]) -> None:
         super().__init__()
         self.network = network
-        self.flatten = pooling == "flatten"
-        self.stop_at_map = self.flatten
+        self.flatten = self.stop_at_map = flatten
         self._pieces: list[Tensor] = []
-        for block in blocks_of(network) if pooling == "blocks" else []:
-            block.register_forward_hook(self._pool)
+        for name, layout in blocks.items():
+            network.get_submodule(name).register_forward_hook(partial(self._pool, layout))
 
-    def _pool(self, _block: nn.Module, _inputs: Any, out: Tensor) -> None:
+    def _pool(self, layout: Layout, _block: nn.Module, _inputs: Any, out: Tensor) -> None:
         if out.ndim == 3:  # a transformer's tokens, the class token first
-            skipped = getattr(self.network, "num_prefix_tokens", 0)
-            if skipped:
+            if layout.prefix_tokens:
                 self._pieces.append(out[:, 0])
-            out = out[:, skipped:].transpose(1, 2).unsqueeze(3)
-        elif getattr(self.network, "output_fmt", None) == "NHWC":
+            out = out[:, layout.prefix_tokens :].transpose(1, 2).unsqueeze(3)
+        elif layout.channels_last:
             out = out.permute(0, 3, 1, 2)
         pool: Callable[..., Tensor] = nn.functional.adaptive_avg_pool2d
         mean = pool(out, 1)
@@ -125,28 +178,25 @@ class Pooled(nn.Module):
         return tuple(piece.flatten(1) for piece in pieces)
 
 
-def blocks_of(network: Any) -> list[nn.Module]:
-    """Each residual block or, in a network without a flat list of them, each stage's end."""
-    stages = getattr(network, "blocks", None) or getattr(network, "stages", None)
-    if stages is None and hasattr(network, "layer4"):
-        stages = [network.layer1, network.layer2, network.layer3, network.layer4]
-    if stages is not None:
-        inner = [getattr(stage, "blocks", stage) for stage in stages]
-        lists = (nn.Sequential, nn.ModuleList)
-        return [block for s in inner for block in (s if isinstance(s, lists) else [s])]
-    if isinstance(network, timm.models.vgg.VGG):  # after pooling, a quarter is left to read
-        return [layer for layer in network.features if isinstance(layer, nn.MaxPool2d)]
-    return [network.get_submodule(info["module"]) for info in network.feature_info]
-
-
 class EncoderModule(nn.Module):
     """The reference that every runtime must agree with."""
 
     def __init__(self, encoder: Encoder, file: Path | None) -> None:
         super().__init__()
-        network = backbone(encoder.weights.architecture, encoder.size, file)
+        try:
+            network = backbone(encoder.weights.architecture, encoder.size, file)
+        except Misfit as error:
+            raise LesionError(
+                f"{error} Check the encoder's file and size. A model that was trained with these "
+                "weights learned from random features: train it again with `lesion run`."
+            ) from error
+        blocks = {}
+        if encoder.legacy_blocks:
+            blocks = declared_layouts(network)
+        elif encoder.pooling == "blocks":
+            blocks = block_layouts(encoder.weights.architecture, network.overrides)
         self.normalise = Normalise(network)
-        self.pooled = Pooled(network, encoder.pooling)
+        self.pooled = Pooled(network, encoder.pooling == "flatten", blocks)
         self.eval().requires_grad_(False)
 
     def forward(self, pixels: Tensor) -> Tensor:

@@ -1,6 +1,10 @@
 """Everything that shapes a stored result. Each spec's key names its set in the store."""
 
+import re
 from functools import cached_property
+from typing import Any
+
+from pydantic import SerializerFunctionWrapHandler, field_validator, model_serializer
 
 from lesion_core.imaging.settings import Imaging, Segmentation
 from lesion_core.recipes.base import Section
@@ -10,10 +14,17 @@ from lesion_core.store.keys import key_of
 # Raise a stage's version whenever its output changes.
 DECODE_VERSION = 1
 OUTLINE_VERSION = 1
-ENCODE_VERSIONS = {"float32": 1, "bfloat16": 1, "int8": 2}
+ENCODE_VERSIONS = {"float32": 1, "bfloat16": 1, "int8": 3}
 
 FACTS = f"facts-{key_of(DECODE_VERSION)}"
 FAILURES = f"failures-{key_of(DECODE_VERSION)}"
+
+
+# In these families, blocks do not have the layout that the network declares. Version 0.1 took it
+# on trust, so it pooled the wrong axis, mistook the class token or found no blocks.
+_MISREAD_FAMILIES = re.compile(
+    "cait_|coat_|convit_|crossvit_|gcvit_|samvit_|swinv2_cr_|tiny_vit_|volo_|xcit_"
+)
 
 
 class Weights(Section):
@@ -26,10 +37,25 @@ class Encoder(Section):
     size: tuple[int, int]
     pooling: Pooling = "last"
     precision: Precision = "float32"
+    legacy_blocks: bool = False  # pool as version 0.1 did, for the models that it trained
+
+    @property
+    def was_misread(self) -> bool:
+        return self.pooling == "blocks" and bool(_MISREAD_FAMILIES.match(self.weights.architecture))
+
+    @model_serializer(mode="wrap")
+    def _dump(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """`legacy_blocks` is left out where it changes nothing, so that those keys stay."""
+        fields = dump(self)
+        if not self.was_misread:
+            fields.pop("legacy_blocks", None)
+        return fields
 
     @cached_property
     def key(self) -> str:
-        return key_of(ENCODE_VERSIONS[self.precision], self)
+        as_in_old_keys = {"legacy_blocks"} if self.legacy_blocks else None
+        settings = self.model_dump(mode="json", exclude=as_in_old_keys)
+        return key_of(ENCODE_VERSIONS[self.precision], settings)
 
 
 class OutlineSpec(Section):
@@ -60,6 +86,15 @@ class FeatureSpec(Section):
     view: ViewSpec
     encoder: Encoder
     flips: int = 1
+
+    @field_validator("encoder", mode="before")
+    @classmethod
+    def _as_stored(cls, encoder: Any) -> Any:
+        """A model's card from version 0.1 has no `legacy_blocks`. Its classifier knows only the
+        features of that version, so it must go on getting them."""
+        if isinstance(encoder, dict) and "legacy_blocks" not in encoder:
+            return encoder | {"legacy_blocks": Encoder(**encoder).was_misread}
+        return encoder
 
     @cached_property
     def key(self) -> str:

@@ -1,65 +1,60 @@
 """Finding weights, and keeping them in this machine's cache under their checksum."""
 
-import hashlib
-import json
 import shutil
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from lesion_core.encoders.names import parse_encoder
+from lesion_core.encoders import hub
+from lesion_core.encoders.cache import read_record, sha256_of, write_record
+from lesion_core.encoders.config import Config, read_config
+from lesion_core.encoders.names import TIMM_NAMES, parse_encoder
 from lesion_core.encoders.spec import Weights
 from lesion_core.errors import LesionError
 from lesion_core.machine import cache_folder
 from lesion_core.store.folder import Folder
 from lesion_core.store.keys import checksum, key_of
 
+# Raise it whenever a file is read or checked differently, or the cache's memos will answer for it.
+_MEMO_VERSION = 2
+
 
 def file_name(weights: Weights) -> str:
     return f"weights.{weights.checksum}.safetensors"
 
 
-def resolve(encoder: str, pinned: Weights | None = None) -> Weights:
-    """The weights that an encoder's name stands for.
+def resolve(encoder: str, pinned: Weights | None = None, homes: Sequence[str] = ()) -> Weights:
+    """The weights that an encoder's name stands for. A local file must hold the whole network.
 
     A workspace pins a name to the weights that it first got, so that neither a change on the hub
-    nor a machine without internet access changes its keys. A local file counts as it is now.
+    nor a machine without internet access changes its keys. A local file and its `config.json`
+    count as they are now. Once the file has gone, its copy in the cache or in one of `homes` takes
+    its place.
     """
     architecture, path = parse_encoder(encoder)
-    if pinned and not (path and path.exists()):
-        return pinned
-    if path and not path.is_file():
+    if path is None:
+        return pinned or _resolve_on_hub(encoder, str(architecture))
+    if pinned and not path.exists():
+        return _resolve_copy(path, pinned, homes)
+    if not path.is_file():
         raise LesionError(f"The weights file {path} does not exist.")
-    stamp = (path.stat().st_size, path.stat().st_ctime_ns) if path else None
-    memos, memo = Folder(cache_folder("names")), f"{key_of(encoder, stamp)}.json"
-    if memos.exists(memo):
-        weights = Weights.model_validate_json(memos.read(memo))
-        if _cached(weights).exists():
-            return weights
-    if path:
-        weights = _from_file(architecture or _architecture_of(path), path)
-    else:
-        weights = _from_hub(str(architecture))
-    memos.write(memo, weights.model_dump_json().encode())
-    return weights
+    config = read_config(path, architecture and TIMM_NAMES.get(architecture, architecture))
+    name, stat = architecture or _architecture_of(path, config), path.stat()
+    source = str(path.absolute()), stat.st_size, stat.st_ctime_ns
+    return _memoised((name, source, config), lambda: _from_file(name, path, config, str(path)))
 
 
 def locate(weights: Weights, homes: Sequence[str] = ()) -> Path:
     """A local file with these very weights: from the cache, one of `homes`, or the hub."""
-    path = _cached(weights)
-    if path.exists() and _checksum_of(path) == weights.checksum:
-        return path
-    for home in map(Folder, homes):
-        if home.exists(file_name(weights)):
-            found = remember(weights.architecture, home.read(file_name(weights)))
-            if found == weights:
-                return path
-    if "." not in weights.architecture or _from_hub(weights.architecture) != weights:
+    if not _bring_to_cache(weights, homes) and (
+        "." not in weights.architecture or _from_hub(weights.architecture) != weights
+    ):
         raise LesionError(
             f"The weights of {weights.architecture} ({file_name(weights)}) are missing or damaged"
             f"{' in ' + homes[0] if homes else ''}. Restore that file, or name the encoder again."
         )
-    return path
+    return _cached(weights)
 
 
 def publish(all_weights: Iterable[Weights], home: Folder) -> None:
@@ -79,33 +74,66 @@ def _cached(weights: Weights) -> Path:
     return cache_folder("weights") / file_name(weights)
 
 
-def _checksum_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+def _bring_to_cache(weights: Weights, homes: Sequence[str] = ()) -> bool:
+    """Whether the cache has an intact copy, once one has been sought in `homes`."""
+    path, name = _cached(weights), file_name(weights)
+    if path.exists() and sha256_of(path)[:32] == weights.checksum:
+        return True
+    for home in map(Folder, homes):
+        if home.exists(name) and checksum(data := home.read(name)) == weights.checksum:
+            remember(weights.architecture, data)
+            return True
+    return False
+
+
+def _memoised(source: object, read: Callable[[], Weights]) -> Weights:
+    """Reading weights needs torch, which takes seconds to import."""
+    key = key_of(_MEMO_VERSION, source)
+    memo = cache_folder("names") / f"{key}.json"
+    if (record := read_record(memo, key)) and _bring_to_cache(weights := Weights(**record)):
+        return weights
+    weights = read()
+    write_record(memo, key, weights.model_dump())
+    return weights
+
+
+def _resolve_on_hub(encoder: str, architecture: str) -> Weights:
+    def read() -> Weights:
+        try:
+            return _from_hub(architecture)
+        except LesionError:
+            # Version 0.1's memo has no checksum, but may be all that an offline machine has.
+            with suppress(OSError, ValueError):
+                memo = cache_folder("names") / f"{key_of(encoder, None)}.json"
+                weights = Weights.model_validate_json(memo.read_bytes())
+                named = architecture in (weights.architecture, weights.architecture.split(".")[0])
+                if named and _bring_to_cache(weights):
+                    return weights
+            raise
+
+    return _memoised(architecture, read)
+
+
+def _resolve_copy(path: Path, pinned: Weights, homes: Sequence[str]) -> Weights:
+    """Version 0.1 pinned files without checking that they load, so a pin is checked like a file."""
+    if not _bring_to_cache(pinned, homes):
+        return pinned
+    config, title = read_config(path, pinned.architecture), f"The stored copy of {path}"
+    return _memoised(
+        (pinned, config), lambda: _from_file(pinned.architecture, _cached(pinned), config, title)
+    )
 
 
 def _from_hub(architecture: str) -> Weights:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
     if "." not in architecture:
         from lesion_core.encoders.networks import default_tag
 
         architecture = default_tag(architecture)
-    where = f"timm/{architecture}", "model.safetensors"
-    try:
-        found = try_to_load_from_cache(*where)
-        path = Path(found if isinstance(found, str) else hf_hub_download(*where))
-    except (OSError, ValueError) as error:
-        raise LesionError(
-            f"Cannot get the weights of {architecture} from huggingface.co/{where[0]} "
-            f"({type(error).__name__}). Check the name and the connection; or download its "
-            f"{where[1]} elsewhere and name the encoder timm:{architecture}@FILE; or use another "
-            "encoder with --swap OLD=NEW."
-        ) from error
-    weights = Weights(architecture=architecture, checksum=_checksum_of(path))
+    path, digest = hub.fetch(architecture)
+    weights = Weights(architecture=architecture, checksum=digest[:32])
     aside = cache_folder("weights") / f".{uuid.uuid4().hex}.tmp"
     try:
-        aside.hardlink_to(path.resolve())
+        aside.hardlink_to(path)
     except OSError:
         shutil.copyfile(path, aside)
     aside.replace(_cached(weights))
@@ -113,15 +141,16 @@ def _from_hub(architecture: str) -> Weights:
     return weights
 
 
-def _architecture_of(path: Path) -> str:
+def _architecture_of(path: Path, config: Config | None) -> str:
     """From the `config.json` that timm saves beside its weights, or else the file's name."""
-    config = path.with_name("config.json")
-    settings = json.loads(config.read_bytes()) if config.exists() else {}
-    tag = settings.get("pretrained_cfg", {}).get("tag")
-    return settings.get("architecture", path.stem) + (f".{tag}" if tag else "")
+    config = config or Config()
+    return (config.architecture or path.stem) + (f".{config.tag}" if config.tag else "")
 
 
-def _from_file(architecture: str, path: Path) -> Weights:
-    from lesion_core.encoders.networks import read_checkpoint
+def _from_file(architecture: str, path: Path, config: Config | None, title: str) -> Weights:
+    from lesion_core.encoders.checkpoints import read_checkpoint
 
-    return remember(*read_checkpoint(architecture, path))
+    try:
+        return remember(*read_checkpoint(architecture, path, config))
+    except LesionError as error:
+        raise LesionError(f"{title} cannot be an encoder. {error}") from error

@@ -122,9 +122,10 @@ def _enlarge(maps: Tensor, factor: int) -> Tensor:
 def _load_backbone(network: EdgeNetwork, backbone: Path) -> None:
     weights, own = load_file(backbone), network.state_dict()
     wanted = [name for name in own if name.startswith(("conv_stem.", "bn1.", "blocks."))]
-    if any(name not in weights or weights[name].shape != own[name].shape for name in wanted):
+    if bad := [key for key in wanted if key not in weights or weights[key].shape != own[key].shape]:
         raise LesionError(
-            f"{backbone} does not hold MobileNetV2's weights, which the edge network starts from. "
+            f"{backbone} does not hold MobileNetV2's weights, which the edge network starts from: "
+            f"{bad[0]} is missing or of the wrong shape. "
             "Use model.safetensors of timm's mobilenetv2_100.ra_in1k."
         )
     network.load_state_dict({name: weights[name] for name in wanted}, strict=False)

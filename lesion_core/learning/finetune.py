@@ -12,7 +12,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from lesion_core.encoders.networks import Normalise, backbone, blocks_of, to_bytes
+from lesion_core.encoders.blocks import blocks_of
+from lesion_core.encoders.networks import Normalise, backbone, to_bytes
 from lesion_core.encoders.spec import Weights
 from lesion_core.encoders.weights import locate
 from lesion_core.imaging.views import augment, recolour, resize, view_seed

@@ -150,7 +150,8 @@ def learn(lesson: Lesson, threads: int = 1) -> None:
 def store_weights(workspace: Workspace, architecture: str, network: Any) -> Weights:
     from lesion_core.encoders.networks import to_bytes
 
-    weights = remember(architecture, data := to_bytes(network.state_dict()))
+    data = to_bytes(network.state_dict(), getattr(network, "overrides", None))
+    weights = remember(architecture, data)
     workspace.weights.write(file_name(weights), data)
     return weights
 
