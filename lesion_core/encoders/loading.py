@@ -16,10 +16,12 @@ from pathlib import Path
 from filelock import FileLock
 
 from lesion_core.encoders import runtimes
+from lesion_core.encoders.cache import read_record, sha256_of, write_record
+from lesion_core.encoders.processor import require_arithmetic
 from lesion_core.encoders.spec import Encoder
 from lesion_core.encoders.weights import locate
 from lesion_core.errors import LesionError
-from lesion_core.machine import cache_folder, device
+from lesion_core.machine import cache_folder, device, gpus
 from lesion_core.store.keys import key_of
 
 log = logging.getLogger(__name__)
@@ -46,19 +48,70 @@ def runs_on_gpu(encoder: Encoder) -> bool:
     return encoder.precision != "int8" and device() == "cuda"
 
 
+def require_precision(precision: str) -> None:
+    """Raise a `LesionError` if the packages for this precision are not installed."""
+    if precision == "int8" and not find_spec("nncf"):
+        raise LesionError(
+            "--precision int8 needs the `int8` extra: pip install 'lesionflow[int8]'. "
+            "Or use --precision float32."
+        )
+    if precision == "int8" and not find_spec("openvino"):
+        raise LesionError("--precision int8 needs OpenVINO on x86-64. Use --precision float32.")
+
+
+def require_processor(precision: str) -> None:
+    """Raise a `LesionError` if this machine cannot compute features in this precision."""
+    on_cpu = precision == "int8" or (precision == "bfloat16" and not gpus())
+    if on_cpu and find_spec("openvino"):
+        require_arithmetic(precision)
+
+
+def require_weights(encoders: Iterable[Encoder], homes: Sequence[str]) -> None:
+    """Raise a `LesionError` if an encoder's weights are not the whole of its network.
+
+    The first call on a machine prepares the encoders, as their first use would. Later calls read
+    one small file for each.
+    """
+    for encoder in encoders:
+        memo = cache_folder("checked") / f"{encoder.key}.json"
+        if read_record(memo, encoder.key) is None:
+            if runs_on_gpu(encoder):
+                from lesion_core.encoders.networks import EncoderModule
+
+                EncoderModule(encoder, locate(encoder.weights, homes))
+            else:
+                converted(encoder, homes)
+            write_record(memo, encoder.key, {})
+
+
 def converted(encoder: Encoder, homes: Sequence[str] = ()) -> Path:
-    """The folder with the encoder in its CPU runtime's form."""
+    """The folder with the encoder in its CPU runtime's form, checked against its checksums."""
     versions = metadata.version("openvino") if find_spec("openvino") else None
     folder = cache_folder("converted") / key_of(encoder.key, versions, platform.machine())
-    if not (folder / runtimes.RECORD).exists():
+    if not _is_intact(folder, encoder):
         with FileLock(f"{folder}.lock"):
-            if not (folder / runtimes.RECORD).exists():
+            if not _is_intact(folder, encoder):
+                require_precision(encoder.precision)
+                require_processor(encoder.precision)
                 _convert(encoder, locate(encoder.weights, homes), folder)
     return folder
 
 
+def _checksums(folder: Path) -> dict[str, str]:
+    return {path.name: sha256_of(path) for path in folder.iterdir() if path.name != runtimes.RECORD}
+
+
+def _is_intact(folder: Path, encoder: Encoder) -> bool:
+    record = read_record(folder / runtimes.RECORD, encoder.key)
+    try:
+        return record is not None and record["files"] == _checksums(folder)
+    except OSError:  # unreadable, or another process is replacing it
+        return False
+
+
 def _convert(encoder: Encoder, file: Path, folder: Path) -> None:
-    log.info("Preparing %s for this processor, once.", encoder.weights.architecture)
+    when = "again, as the cached copy is damaged or has no checksums" if folder.exists() else "once"
+    log.info("Preparing %s for this processor, %s.", encoder.weights.architecture, when)
     aside = folder.with_suffix(".tmp")
     for leftover in (aside, folder):
         shutil.rmtree(leftover, ignore_errors=True)
@@ -72,6 +125,8 @@ def _convert(encoder: Encoder, file: Path, folder: Path) -> None:
         shutil.rmtree(aside, ignore_errors=True)
         cause = (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[-1]
         raise LesionError(f"Cannot prepare {encoder.weights.architecture}: {cause}")
+    record = json.loads((aside / runtimes.RECORD).read_text())
+    write_record(aside / runtimes.RECORD, encoder.key, record | {"files": _checksums(aside)})
     aside.rename(folder)
 
 

@@ -4,17 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from lesion_core.errors import LesionError
 from lesion_core.imaging.views import recolour
 
 
 def quantise(model: Any, samples: np.ndarray) -> Any:
     """Only the inputs of the heavy products are rounded. What passes from block to block, and is
     pooled into features, stays float32."""
-    try:
-        import nncf
-    except ImportError:
-        raise LesionError("--precision int8 needs the `int8` extra: install nncf.") from None
+    import nncf
     from nncf.quantization.advanced_parameters import AdvancedSmoothQuantParameters
     from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
