@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deployments/Dockerfile -t lesionflow:0.1.0 .
+# From the repository's root: docker build -f deployments/Dockerfile -t lesionflow:0.2.0 .
 # The full image has a C++ compiler, which openTSNE needs on ARM, where it has no wheel.
 FROM python:3.11-bookworm AS build
 COPY . /src

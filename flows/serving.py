@@ -23,6 +23,7 @@ from uuid import UUID
 import httpx
 
 from lesion_core.catalog.listing import existing
+from lesion_core.encoders.loading import require_processor
 from lesion_core.errors import LesionError
 from lesion_core.job import Job, Request
 from lesion_core.machine import database_folder
@@ -78,13 +79,16 @@ def serve(
     """Run once now, then on the schedule, until interrupted."""
     with suppress(KeyboardInterrupt), _stopped_by_signals():
         timing = schedule.for_prefect()
-        Compute.of(workers, scheduler, cluster)
+        compute = Compute.of(workers, scheduler, cluster)
         workspace = Workspace(location, create=bool(existing(request.images)))
         with workspace.exclusive("serve", wait=False) as alone:
             if not alone:
                 raise LesionError(f"{workspace.url} is being served already.")
             with workspace.exclusive():
-                Job(workspace, request).begin()
+                job = Job(workspace, request)
+                if compute.kind == "local":
+                    require_processor(job.recipe.precision)
+                job.begin()
             parameters = {"workspace": workspace.url, "workers": workers, "scheduler": scheduler}
             parameters["cluster"] = cluster and absolute(cluster)
             home = database_folder("servers", key_of(workspace.url))

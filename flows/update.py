@@ -5,9 +5,10 @@ import uuid
 from typing import Any
 
 from lesion_core.catalog.listing import existing
+from lesion_core.encoders.loading import require_processor
 from lesion_core.extraction.estimate import estimate, in_words
 from lesion_core.job import Job, Request
-from lesion_core.machine import cores, gpus
+from lesion_core.machine import cores, visible_gpus
 from lesion_core.report.words import classes_in_words
 from lesion_core.store.folder import Folder
 from lesion_core.store.layout import MARKER
@@ -27,6 +28,8 @@ def update(location: Location, request: Request, compute: Compute) -> dict[str, 
         job.begin()
         if job.is_done():
             return job.finish()
+        if compute.kind == "local" and job.first_pass().items:
+            require_processor(job.recipe.precision)
         if job.trains:  # before hours are spent on the wrong ones
             for line in classes_in_words(job.classes()):
                 log.info("%s", line)
@@ -59,6 +62,7 @@ def dry_run(location: Location, request: Request) -> dict[str, Any]:
         then = (
             ["train, if labelled images are among these"] if work.items else job.study().pending()
         )
+    seconds = estimate(job).seconds(cores(), len(visible_gpus()))
     return {
         "dry_run": True,
         "images": len(job.files) + len(job.failed),
@@ -69,7 +73,7 @@ def dry_run(location: Location, request: Request) -> dict[str, Any]:
         "results": {names.get(key, key.split("-")[0]): n for key, n in work.needs().items()},
         **(job.classes() if job.trains else {}),
         "then": then,
-        "estimate": f"{in_words(estimate(job).seconds(cores(), len(gpus())))} on this machine",
+        "estimate": f"{in_words(seconds)} on this machine",
         "failed": [failure._asdict() for failure in job.failed],
         "skipped": dict(job.listing.skipped),
     }

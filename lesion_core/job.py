@@ -75,7 +75,8 @@ class Job:
         pins = self.collection.setup.weights
         names = [features.encoder for features in self.recipe.features.values()]
         names += [EDGE_BACKBONE] if self.collection.setup.masks else []
-        pins |= {name: resolve(name, pins.get(name)) for name in names if name != SMALL_CNN}
+        homes = [self.workspace.weights.url]
+        pins |= {name: resolve(name, pins.get(name), homes) for name in names if name != SMALL_CNN}
         return {name: pins[name] for name in names if name in pins}
 
     @property
@@ -143,6 +144,10 @@ class Job:
 
     def check(self) -> None:
         """Refuse now what would otherwise fail after hours of extraction."""
+        if self.request.goal == "schedule" or self.request.changes.settings.get("precision"):
+            from lesion_core.encoders.loading import require_precision
+
+            require_precision(self.recipe.precision)
         if self.request.goal != "extract" and not self._as_last_time() and self.trains:
             from lesion_core.learning.study import check_labels
 

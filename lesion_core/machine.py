@@ -26,7 +26,16 @@ In = TypeVar("In")
 Out = TypeVar("Out")
 
 log = logging.getLogger(__name__)
-_CACHE_PARTS = {"converted", "libraries", "locks", "names", "prefect", "servers", "weights"}
+_CACHE_PARTS = {
+    "checked",
+    "converted",
+    "libraries",
+    "locks",
+    "names",
+    "prefect",
+    "servers",
+    "weights",
+}
 _IN_MEMORY = {"ramfs", "tmpfs"}
 _ON_NETWORK = {"beegfs", "ceph", "cifs", "gpfs", "lustre", "nfs", "nfs4", "panfs", "smb3"}
 _GPU_TRIAL = "import sys, lesion_core.machine as machine; sys.exit(machine._kernel_fault())"

@@ -107,7 +107,7 @@ def _weights(location: Location | None, recipe: str | None) -> str:
     names = sorted({own.encoder for own in features.values()} - {SMALL_CNN})
     homes = [Folder(location).url_of("weights")] if location else []
     for name in names:
-        locate(resolve(name, setup.weights.get(name)), homes)
+        locate(resolve(name, setup.weights.get(name), homes), homes)
     return f"{', '.join(map(short_name, names)) or 'none needed'}: present and intact"
 
 

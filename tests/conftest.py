@@ -31,8 +31,8 @@ def common(tmp_path_factory):
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "common"
     folder.mkdir(exist_ok=True)
     os.environ |= {"LESION_CACHE": str(folder / "cache"), "PREFECT_HOME": str(folder / "prefect")}
-    for name in ("PREFECT_API_URL", "CI"):  # CI=true hides some of the libraries' defaults
-        os.environ.pop(name, None)
+    os.environ["PREFECT_API_URL"] = ""  # so that no profile sends the runs to a real server
+    os.environ.pop("CI", None)  # CI=true hides some of the libraries' defaults
     return folder
 
 

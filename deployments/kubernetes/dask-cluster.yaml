@@ -13,7 +13,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: scheduler
-          image: lesionflow:0.1.0
+          image: lesionflow:0.2.0
           args: [dask, scheduler, --no-dashboard]
           ports:
             - {name: tcp-comm, containerPort: 8786, protocol: TCP}
@@ -36,7 +36,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: worker
-          image: lesionflow:0.1.0
+          image: lesionflow:0.2.0
           args:
             - dask
             - worker

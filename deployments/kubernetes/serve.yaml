@@ -49,7 +49,7 @@ spec:
       terminationGracePeriodSeconds: 60
       containers:
         - name: serve
-          image: lesionflow:0.1.0
+          image: lesionflow:0.2.0
           args:
             - lesion
             - serve

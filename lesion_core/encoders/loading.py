@@ -52,8 +52,7 @@ def require_precision(precision: str) -> None:
     """Raise a `LesionError` if the packages for this precision are not installed."""
     if precision == "int8" and not find_spec("nncf"):
         raise LesionError(
-            "--precision int8 needs the `int8` extra: pip install 'lesionflow[int8]'. "
-            "Or use --precision float32."
+            "--precision int8 needs the `int8` extra: pip install nncf. Or use --precision float32."
         )
     if precision == "int8" and not find_spec("openvino"):
         raise LesionError("--precision int8 needs OpenVINO on x86-64. Use --precision float32.")

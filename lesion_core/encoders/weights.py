@@ -3,7 +3,6 @@
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from lesion_core.encoders import hub
@@ -34,7 +33,7 @@ def resolve(encoder: str, pinned: Weights | None = None, homes: Sequence[str] = 
     """
     architecture, path = parse_encoder(encoder)
     if path is None:
-        return pinned or _resolve_on_hub(encoder, str(architecture))
+        return pinned or _memoised(architecture, lambda: _from_hub(str(architecture)))
     if pinned and not path.exists():
         return _resolve_copy(path, pinned, homes)
     if not path.is_file():
@@ -95,23 +94,6 @@ def _memoised(source: object, read: Callable[[], Weights]) -> Weights:
     weights = read()
     write_record(memo, key, weights.model_dump())
     return weights
-
-
-def _resolve_on_hub(encoder: str, architecture: str) -> Weights:
-    def read() -> Weights:
-        try:
-            return _from_hub(architecture)
-        except LesionError:
-            # Version 0.1's memo has no checksum, but may be all that an offline machine has.
-            with suppress(OSError, ValueError):
-                memo = cache_folder("names") / f"{key_of(encoder, None)}.json"
-                weights = Weights.model_validate_json(memo.read_bytes())
-                named = architecture in (weights.architecture, weights.architecture.split(".")[0])
-                if named and _bring_to_cache(weights):
-                    return weights
-            raise
-
-    return _memoised(architecture, read)
 
 
 def _resolve_copy(path: Path, pinned: Weights, homes: Sequence[str]) -> Weights:

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from lesion_core.catalog.fingerprint import as_array, near_pairs
+from lesion_core.encoders.loading import require_weights
 from lesion_core.encoders.spec import Extraction
 from lesion_core.encoders.weights import file_name
-from lesion_core.errors import LesionError
+from lesion_core.errors import LesionError, UnusableModel
 from lesion_core.imaging.quality import LEAST_DETAIL
 from lesion_core.learning.inference import Fitted, class_scores, reduce, step_scores
 from lesion_core.learning.novelty import unfamiliarity
@@ -128,6 +129,14 @@ class Model:
         models = posixpath.dirname(self.folder.url)
         top, name = posixpath.split(models)
         return Workspace(top) if name == "models" and exists(f"{top}/{MARKER}") else None
+
+    def require_whole_networks(self) -> None:
+        """Version 0.1 also trained on networks whose weights had not loaded."""
+        if self.card["provenance"]["versions"]["lesionflow"] == "0.1.0":
+            try:
+                require_weights(self.extraction.encoders, [self.folder.url])
+            except LesionError as error:
+                raise UnusableModel(f"The model {self.id} cannot be used. {error}") from error
 
     def own_files(self) -> list[str]:
         weights = (file_name(encoder.weights) for encoder in self.extraction.encoders)

@@ -54,7 +54,8 @@ class History:
         if model is None and not earlier:
             raise LesionError(f"{self.workspace.url} has no earlier model.")
         model = earlier[-1] if model is None else model
-        if model not in (names := self.workspace.models.names()):
+        models = self.workspace.models
+        if model not in (names := [n for n in models.names() if models.exists(f"{n}/model.json")]):
             raise LesionError(f"There is no model {model!r}. Allowed: {', '.join(names)}")
         self.add(model, "restored")
         return model

@@ -163,6 +163,7 @@ def predict_files(
     progress: Progress | None = None,
 ) -> Predictions:
     """`details` is a catalog's table, with a row for each file."""
+    model.require_whole_networks()
     places, failed, prints, sharpness = [], [], [], []
     scores, unknown = [np.empty((0, len(model.classes)))], [np.empty(0)]
     extraction = model.extraction.of(list(model.extraction.features))

@@ -16,7 +16,6 @@ from helpers import flip_a_bit
 from lesion_core.encoders import loading
 from lesion_core.encoders.spec import Encoder
 from lesion_core.encoders.weights import locate, remember, resolve
-from lesion_core.store.keys import key_of
 
 ON_HUB = "timm:stand_in.random"
 CONTENT = b"These bytes stand in for a network's weights." * 100
@@ -128,13 +127,6 @@ def test_a_damaged_download_is_fetched_again(fetch, tmp_path):
             file.write(bytes(100))
         path = Path(fetch(**settings))
         assert path.read_bytes() == CONTENT
-
-
-def test_an_offline_machine_keeps_the_weights_that_an_earlier_version_fetched(fetch, cache):
-    weights = remember(ON_HUB.removeprefix("timm:"), CONTENT)
-    (cache / "names").mkdir()
-    (cache / "names" / f"{key_of(ON_HUB, None)}.json").write_text(weights.model_dump_json())
-    assert fetch(HF_HUB_OFFLINE="1") == str(locate(weights))
 
 
 @pytest.mark.parametrize("scheme", ["http", "unknown"])

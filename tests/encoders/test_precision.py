@@ -36,7 +36,7 @@ def test_int8_without_its_extra_is_refused(monkeypatch):
     loading.require_precision("int8")
     monkeypatch.setitem(sys.modules, "nncf", None)
     loading.require_precision("float32")
-    with pytest.raises(LesionError, match=r"lesionflow\[int8\]"):
+    with pytest.raises(LesionError, match="the `int8` extra"):
         loading.require_precision("int8")
 
 

@@ -42,8 +42,9 @@ def test_a_private_server_ignores_the_users_settings_and_a_spoilt_template(
 
 
 def test_the_server_that_a_profile_names_gets_the_run(
-    tmp_path, recipe, dask_cluster, prefect_server
+    monkeypatch, tmp_path, recipe, dask_cluster, prefect_server
 ):
+    monkeypatch.delenv("PREFECT_API_URL")
     settings = "\n".join(f'{name}="{value}"' for name, value in prefect_server.environment.items())
     (tmp_path / "profiles.toml").write_text(f'active = "lab"\n[profiles.lab]\n{settings}')
     before = flow_runs(prefect_server)
