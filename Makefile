@@ -13,9 +13,10 @@ test: $(VENV)/.installed-dev
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	@# mypy must see flows/ and tasks/ under the names that they are installed as.
+	@# These two must see flows/ and tasks/ under the names that they are installed as.
 	@mkdir -p build/typed && ln -sfn ../../flows build/typed/lesion_flows && ln -sfn ../../tasks build/typed/lesion_tasks
-	MYPYPATH=build/typed $(BIN)/mypy -p lesion_core -p lesion_tasks -p lesion_flows -p lesion_cli
+	MYPYPATH=build/typed $(BIN)/mypy -p lesion_core -p lesion_tasks -p lesion_flows -p lesionflow
+	PYTHONPATH=build/typed $(BIN)/lint-imports --no-cache
 
 # make bench IMAGES=folder-of-1000-images [MASKS=their-expert-masks]
 bench: $(VENV)/.installed-bench

@@ -15,10 +15,10 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 
+from lesion_core.evaluation.metrics import ClusterBootstrap, figure, mean_of_classes, measure
 from lesion_core.learning import balance
 from lesion_core.learning.classifiers import fit_classifier
 from lesion_core.learning.inference import classify, reduce, softmax
-from lesion_core.learning.metrics import Resampled, figure, mean_of_classes, measure
 from lesion_core.learning.novelty import fit_novelty, unfamiliarity
 from lesion_core.learning.reducers import fit_reducer
 from lesion_core.recipes.schema import Classifiers, Reduce, System
@@ -44,7 +44,7 @@ class Folds:
         self.rows = rows.assign(target=self.truth, content=rows["image"])
         splitter = StratifiedGroupKFold(5, shuffle=True, random_state=0)
         self.folds = list(splitter.split(rows, self.truth, rows["group"]))
-        self.draws = Resampled(rows["group"])
+        self.draws = ClusterBootstrap(rows["group"])
 
     def reduced(self, values: np.ndarray) -> list[np.ndarray]:
         return [reduce(fit_reducer(values[fit], PCA), values) for fit, _ in self.folds]

@@ -12,9 +12,9 @@ import torch
 from lesion_core.encoders.runtimes import on_torch
 from lesion_core.encoders.spec import Encoder
 from lesion_core.encoders.weights import locate, resolve
-from lesion_core.extraction.compute import Scene
+from lesion_core.extraction.compute import ImageCache
 from lesion_core.imaging.views import resize
-from lesion_core.machine import cores
+from lesion_core.machine.limits import cores
 from lesion_core.use.prediction import find_images
 
 
@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("--encoder", action="append")
     arguments = parser.parse_args()
     files = find_images([arguments.images])[0][:256]
-    pixels = np.stack([resize(Scene(file).picture(450).pixels, (224, 224)) for file in files])
+    pixels = np.stack([resize(ImageCache(file).picture(450).pixels, (224, 224)) for file in files])
     print(torch.cuda.get_device_name())
     for name in arguments.encoder or ["convnext-tiny"]:
         exact = Encoder(weights=resolve(name), size=(224, 224), pooling="blocks")

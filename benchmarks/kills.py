@@ -19,8 +19,8 @@ import numpy as np
 import psutil
 from harness import LESION, lesion, linked, pictures
 
-from lesion_core.upkeep.status import status
-from lesion_core.upkeep.verify import verify
+from lesion_core.pipeline.upkeep.status import status
+from lesion_core.pipeline.upkeep.verify import verify
 from lesion_core.use.export import Features
 
 

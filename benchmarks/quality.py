@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 
 from lesion_core.imaging.decode import decode
 from lesion_core.imaging.quality import LEAST_DETAIL, detail
-from lesion_core.imaging.settings import Imaging
+from lesion_core.recipes.imaging import Imaging
 
 SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp"}
 random = np.random.default_rng(0)

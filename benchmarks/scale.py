@@ -21,15 +21,16 @@ from sklearn.utils.class_weight import compute_sample_weight
 from threadpoolctl import threadpool_limits
 
 from lesion_core.catalog.listing import list_files
-from lesion_core.catalog.vocabulary import ISIC_CLASSES
 from lesion_core.encoders.spec import FACTS
-from lesion_core.extraction.compute import Scene
+from lesion_core.extraction.compute import ImageCache
 from lesion_core.extraction.tables import write_results
 from lesion_core.job import Job, Request
 from lesion_core.learning.classifiers import fit_classifier
 from lesion_core.learning.inference import reduce
 from lesion_core.learning.reducers import fit_reducer
-from lesion_core.machine import cores, map_ahead
+from lesion_core.machine.limits import cores
+from lesion_core.machine.processes import map_ahead
+from lesion_core.recipes.diagnoses import ISIC_CLASSES
 from lesion_core.recipes.schema import Classifiers, Reduce, System
 from lesion_core.store.workspace import Workspace
 from lesion_core.use.export import Features
@@ -121,13 +122,13 @@ def sizes(top: Path, *paths: str) -> None:
     for file in list_files(paths).files:
         times = []
         for _ in range(5):
-            start, scene = time.perf_counter(), Scene(file)
-            facts = scene.facts()
-            scene.enhanced(job.recipe.imaging)
-            scene.outline(outline)
+            start, cache = time.perf_counter(), ImageCache(file)
+            facts = cache.facts()
+            cache.enhanced(job.recipe.imaging)
+            cache.outline(outline)
             times.append(time.perf_counter() - start)
         print(
-            f"{facts['width']}x{facts['height']}, {len(scene.data) >> 10} KB: {1000 * min(times):.1f} ms"
+            f"{facts['width']}x{facts['height']}, {len(cache.data) >> 10} KB: {1000 * min(times):.1f} ms"
         )
 
 

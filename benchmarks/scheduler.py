@@ -18,12 +18,13 @@ from typing import Any
 from distributed import LocalCluster, Security, Worker
 
 from lesion_core.catalog.listing import File
-from lesion_core.encoders.spec import FACTS, Weights
+from lesion_core.encoders.spec import FACTS
 from lesion_core.extraction.plan import Item
-from lesion_core.extraction.shard import Receipt, Shard
+from lesion_core.extraction.shard import Shard, ShardResult
 from lesion_core.extraction.specs import Specs
 from lesion_core.recipes.loading import Changes, parse_recipe
 from lesion_core.store.keys import checksum
+from lesion_core.store.weights import Weights
 from lesion_core.store.workspace import Workspace
 from lesion_tasks import worker
 from lesion_tasks.cluster import Cluster
@@ -57,10 +58,10 @@ def default_shards(count: int) -> list[Shard]:
     return [Shard(workspace.url, extraction, list(map(item, span)), parts) for span in spans]
 
 
-def sleep(shard: Shard, threads: int, seconds: float) -> Receipt:
+def sleep(shard: Shard, threads: int, seconds: float) -> ShardResult:
     time.sleep(seconds)
     stages = dict.fromkeys(("load", "decode", "segment", "views", "encode", "store"), seconds)
-    return Receipt([item.file.content for item in shard.items], {}, stages)
+    return ShardResult([item.file.content for item in shard.items], {}, stages)
 
 
 def host_workers(address: str, security: Security, count: int) -> None:

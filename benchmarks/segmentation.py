@@ -24,7 +24,7 @@ from lesion_core.imaging.contour import rasterize, resample, to_fractions
 from lesion_core.imaging.decode import decode, decode_mask
 from lesion_core.imaging.enhance import enhance
 from lesion_core.imaging.segment import segment
-from lesion_core.imaging.settings import EDGE_SIZE, Imaging, Segmentation
+from lesion_core.recipes.imaging import EDGE_SIZE, Imaging, Segmentation
 
 Pair = tuple[Path, Path]
 EdgeModel = Callable[[np.ndarray], np.ndarray]

@@ -25,7 +25,7 @@ def in_order(job: Job, cluster: Cluster) -> dict[str, Any]:
             if attempt == _ATTEMPTS:
                 raise
     if job.request.goal == "schedule":
-        from lesion_core.use.unlabelled import current_model_pass
+        from lesion_core.pipeline.unlabelled import current_model_pass
 
         stages.extract(
             job, cluster, lambda: current_model_pass(job), "Extract for the current model"

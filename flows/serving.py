@@ -26,7 +26,7 @@ from lesion_core.catalog.listing import existing
 from lesion_core.encoders.loading import require_processor
 from lesion_core.errors import LesionError
 from lesion_core.job import Job, Request
-from lesion_core.machine import database_folder
+from lesion_core.machine.folders import database_folder
 from lesion_core.store.keys import key_of
 from lesion_core.store.locations import Location, absolute
 from lesion_core.store.workspace import Workspace

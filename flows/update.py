@@ -6,9 +6,10 @@ from typing import Any
 
 from lesion_core.catalog.listing import existing
 from lesion_core.encoders.loading import require_processor
-from lesion_core.extraction.estimate import estimate, in_words
 from lesion_core.job import Job, Request
-from lesion_core.machine import cores, visible_gpus
+from lesion_core.machine.gpus import visible_gpus
+from lesion_core.machine.limits import cores
+from lesion_core.pipeline.duration import estimate, in_words
 from lesion_core.report.words import classes_in_words
 from lesion_core.store.folder import Folder
 from lesion_core.store.layout import MARKER

@@ -6,13 +6,13 @@ from contextlib import suppress
 
 if sys.platform == "win32":
     # The command has not begun yet, so could not turn an exception into a plain message.
-    raise (SystemExit if "lesion_cli" in sys.modules else ImportError)(
+    raise (SystemExit if "lesionflow.cli" in sys.modules else ImportError)(
         "Lesionflow does not run on Windows itself. Install and run it in WSL 2, the Windows "
         "Subsystem for Linux: `wsl --install` sets that up."
     )
 
 from lesion_core.errors import LesionError
-from lesion_core.machine import move_unwritable_folders
+from lesion_core.machine.folders import move_unwritable_folders
 
 __version__ = "0.2.0"
 

@@ -11,24 +11,24 @@ from lesion_core import __version__
 from lesion_core.catalog.collection import Collection
 from lesion_core.catalog.listing import Failure, File
 from lesion_core.catalog.sources import scan
-from lesion_core.encoders.names import SMALL_CNN
-from lesion_core.encoders.spec import Weights
 from lesion_core.encoders.weights import resolve
 from lesion_core.errors import LesionError
-from lesion_core.extraction.passes import Pass
-from lesion_core.extraction.shard import Receipt
+from lesion_core.extraction.passes import ExtractionPlan
+from lesion_core.extraction.shard import ShardResult
 from lesion_core.extraction.specs import EDGE_BACKBONE, Specs
 from lesion_core.extraction.tables import read_set_aside
+from lesion_core.pipeline.upkeep.migrate import migrate
+from lesion_core.recipes.encoder_names import SMALL_CNN
 from lesion_core.recipes.loading import Changes, parse_recipe
 from lesion_core.store.history import History, now
 from lesion_core.store.keys import checksum, key_of
 from lesion_core.store.locations import Location, absolute, exists
+from lesion_core.store.weights import Weights
 from lesion_core.store.workspace import Workspace
-from lesion_core.upkeep.migrate import migrate
 
 if TYPE_CHECKING:
     from lesion_core.catalog.join import Catalog
-    from lesion_core.learning.study import Study
+    from lesion_core.pipeline.study import Study
 
 log = logging.getLogger(__name__)
 Goal = Literal["extract", "train", "run", "schedule"]
@@ -75,8 +75,10 @@ class Job:
         pins = self.collection.setup.weights
         names = [features.encoder for features in self.recipe.features.values()]
         names += [EDGE_BACKBONE] if self.collection.setup.masks else []
-        homes = [self.workspace.weights.url]
-        pins |= {name: resolve(name, pins.get(name), homes) for name in names if name != SMALL_CNN}
+        search_paths = [self.workspace.weights.url]
+        pins |= {
+            name: resolve(name, pins.get(name), search_paths) for name in names if name != SMALL_CNN
+        }
         return {name: pins[name] for name in names if name in pins}
 
     @property
@@ -110,7 +112,7 @@ class Job:
 
     def _accepted_labels(self) -> set[str]:
         """The labels that a person has let in: by the recipe, or by training on them."""
-        from lesion_core.learning.model import CARD, read_card
+        from lesion_core.use.model import CARD, read_card
 
         history, labels = History(self.workspace), set(self.recipe.class_of)
         for name in filter(None, {history.current, history.newest}):
@@ -133,12 +135,12 @@ class Job:
             return bool((self.catalog.images["label"] != "").any())
         return self.request.goal != "extract"
 
-    def first_pass(self) -> Pass:
+    def first_pass(self) -> ExtractionPlan:
         """All that needs no labels."""
-        return Pass(self.workspace, self.specs.extraction(), self.files)
+        return ExtractionPlan(self.workspace, self.specs.extraction(), self.files)
 
     def study(self) -> "Study":
-        from lesion_core.learning.study import Study
+        from lesion_core.pipeline.study import Study
 
         return Study(self)
 
@@ -149,7 +151,7 @@ class Job:
 
             require_precision(self.recipe.precision)
         if self.request.goal != "extract" and not self._as_last_time() and self.trains:
-            from lesion_core.learning.study import check_labels
+            from lesion_core.pipeline.study import check_labels
 
             check_labels(self.catalog, self.recipe)
 
@@ -173,7 +175,7 @@ class Job:
         self.outcome = study.conclude()
         return True
 
-    def require_sources(self, work: Pass) -> None:
+    def require_sources(self, work: ExtractionPlan) -> None:
         """`train` does without a source that is away, unless it has to read it after all."""
         for url in {item.file.source for item in work.items}:
             if self.request.goal == "train" and (not exists(url) or scan(url).is_empty):
@@ -181,7 +183,7 @@ class Job:
                     f"The source {url} is missing or empty, and this recipe needs it."
                 )
 
-    def record(self, receipt: Receipt) -> None:
+    def record(self, receipt: ShardResult) -> None:
         self.computed.update(receipt.computed)
         self.set_aside |= receipt.set_aside
         self.worker_seconds.update(receipt.seconds)

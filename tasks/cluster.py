@@ -14,7 +14,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lesion_core.errors import LesionError
-from lesion_core.machine import cores, gpus
+from lesion_core.machine.gpus import gpus
+from lesion_core.machine.limits import cores
 from lesion_tasks.compute import Compute
 from lesion_tasks.placement import Placement
 from lesion_tasks.worker import WARNINGS, Expectations, packed, versions, wake

@@ -24,6 +24,7 @@ class Compute(Section):
     tls: Tls | None = None
     options: dict[str, Any] = Field({})  # for dask-jobqueue's or dask-kubernetes's cluster class
     manifest: str | None = None  # of a Kubernetes DaskCluster
+    client: Any = None  # the user's own Dask client, in place of an address
 
     @property
     def scales(self) -> bool:
@@ -34,15 +35,17 @@ class Compute(Section):
         return self.workers or 16
 
     @classmethod
-    def of(
-        cls, workers: int | None = None, scheduler: str | None = None, file: Any = None
-    ) -> "Compute":
+    def of(cls, workers: int | None = None, scheduler: Any = None, file: Any = None) -> "Compute":
         if workers and scheduler:
             raise LesionError("Give --workers or --scheduler: a running cluster has its own size.")
         try:
             values = tomllib.loads(Path(file).read_text("utf-8-sig")) if file else {}
             values |= {"workers": workers} if workers is not None else {}
-            values |= {"kind": "scheduler", "address": scheduler} if scheduler else {}
+            if "client" in values:
+                raise LesionError(f"{file}: `client` is not a key. Give the scheduler's `address`.")
+            if scheduler:
+                key = "address" if isinstance(scheduler, str) else "client"
+                values |= {"kind": "scheduler", key: scheduler}
             if values.get("kind") in ("slurm", "kubernetes"):
                 values.setdefault("wait", 3600)  # jobs may queue
             compute = cls.model_validate(values)
@@ -50,9 +53,9 @@ class Compute(Section):
             raise LesionError(f"{file} is not valid TOML: {error}") from error
         except ValidationError as error:
             first = error.errors()[0]
-            key, allowed = ".".join(map(str, first["loc"])), ", ".join(cls.model_fields)
+            key, allowed = ".".join(map(str, first["loc"])), ", ".join(list(cls.model_fields)[:-1])
             raise LesionError(f"Cluster: {key}: {first['msg']}. The keys are: {allowed}.") from None
-        if compute.kind == "scheduler" and not compute.address:
+        if compute.kind == "scheduler" and not compute.address and compute.client is None:
             raise LesionError('Cluster: kind = "scheduler" needs an address.')
         if compute.kind == "kubernetes" and (compute.tls or not compute.manifest):
             raise LesionError(

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from lesion_core.catalog.collection import Collection
-from lesion_core.encoders.names import SMALL_CNN, short_name
 from lesion_core.encoders.weights import locate, resolve
 from lesion_core.errors import LesionError, describe
-from lesion_core.machine import cache_folder, cores, gpu_faults, gpus, memory
+from lesion_core.machine.folders import cache_folder
+from lesion_core.machine.gpus import gpu_faults, gpus
+from lesion_core.machine.limits import cores, memory
+from lesion_core.recipes.encoder_names import SMALL_CNN, short_name
 from lesion_core.recipes.loading import Changes, parse_recipe
 from lesion_core.store.folder import Folder
 from lesion_core.store.layout import MARKER
@@ -105,9 +107,9 @@ def _weights(location: Location | None, recipe: str | None) -> str:
     setup = _setup(location)
     features = parse_recipe(Changes(recipe).apply(setup.recipe)).features
     names = sorted({own.encoder for own in features.values()} - {SMALL_CNN})
-    homes = [Folder(location).url_of("weights")] if location else []
+    search_paths = [Folder(location).url_of("weights")] if location else []
     for name in names:
-        locate(resolve(name, setup.weights.get(name), homes), homes)
+        locate(resolve(name, setup.weights.get(name), search_paths), search_paths)
     return f"{', '.join(map(short_name, names)) or 'none needed'}: present and intact"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from lesion_core.errors import LesionError
-from lesion_core.extraction.shard import Receipt, Shard, run_shard
+from lesion_core.extraction.shard import Shard, ShardResult, run_shard
 from lesion_core.extraction.tables import record_crash
 from lesion_core.store.workspace import Workspace
 from lesion_tasks.cluster import Calls, Cluster, Died
@@ -17,8 +17,8 @@ _ALL_DIE = (
 
 
 def fan_out(
-    cluster: Cluster, shards: Sequence[Shard], work: Callable[..., Receipt] = run_shard
-) -> Iterator[Receipt]:
+    cluster: Cluster, shards: Sequence[Shard], work: Callable[..., ShardResult] = run_shard
+) -> Iterator[ShardResult]:
     """A dead worker makes suspects of all its shards, so each is halved until it is one image.
     That image is blamed only if it also kills workers when it is all that the cluster runs."""
     calls, suspects = Calls(cluster, work), []
@@ -49,10 +49,10 @@ def fan_out(
     for shard in guilty:
         content = shard.items[0].file.content
         record_crash(Workspace(shard.workspace), content, CRASH)
-        yield Receipt([], {content: CRASH}, {})
+        yield ShardResult([], {content: CRASH}, {})
 
 
-def _trial(calls: Calls, shard: Shard) -> Receipt | None:
+def _trial(calls: Calls, shard: Shard) -> ShardResult | None:
     for _ in range(_TRIALS):
         calls.submit(None, shard)
         ((_, result),) = calls

@@ -18,7 +18,8 @@ from distributed import Client, Nanny, Scheduler, Security, SpecCluster
 
 from lesion_core import USAGE_REPORTS_OFF
 from lesion_core.errors import LesionError, describe
-from lesion_core.machine import cores, gpus, memory
+from lesion_core.machine.gpus import gpus
+from lesion_core.machine.limits import cores, memory
 from lesion_tasks.compute import Compute, Tls
 from lesion_tasks.worker import THREADS_VARIABLE
 
@@ -52,6 +53,10 @@ _LOCAL_SETTINGS = {
 
 def connect(compute: Compute, stack: ExitStack, most: int | None = None) -> Client:
     """`stack` closes what is started. `most` is as many workers as the job could use."""
+    if compute.client is not None:
+        if not isinstance(compute.client, Client) or compute.client.asynchronous:
+            raise LesionError("`scheduler` must be an address, or a synchronous Dask `Client`.")
+        return compute.client  # it is the user's, so it stays open
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     if compute.kind == "local":
         cluster = _local(stack, compute.workers, most)

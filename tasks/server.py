@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from lesion_core.errors import LesionError
-from lesion_core.machine import cache_folder, close_to_others
+from lesion_core.machine.folders import cache_folder, close_to_others
 
 log = logging.getLogger(__name__)
 _START_SECONDS = 180

@@ -12,7 +12,7 @@ from contextlib import closing
 from importlib import metadata
 from pathlib import Path
 
-from lesion_core.machine import collect_less_often
+from lesion_core.machine.processes import collect_less_often
 
 _STOP_SECONDS = 10
 

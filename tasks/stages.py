@@ -18,16 +18,16 @@ from prefect.context import FlowRunContext
 from prefect.logging.handlers import APILogHandler
 
 from lesion_core.encoders.weights import publish
-from lesion_core.extraction.estimate import estimate, in_words, lesson_cost
-from lesion_core.extraction.passes import Pass
+from lesion_core.extraction.passes import ExtractionPlan
 from lesion_core.job import Job
-from lesion_core.machine import gpus
+from lesion_core.machine.gpus import gpus
+from lesion_core.pipeline.duration import estimate, in_words, lesson_cost
 from lesion_tasks.cluster import Cluster
 from lesion_tasks.fanout import fan_out
 from lesion_tasks.progress import progress
 
 if TYPE_CHECKING:
-    from lesion_core.learning.study import Study
+    from lesion_core.pipeline.study import Study
 
 log = logging.getLogger(__name__)
 _WORTH_AN_ESTIMATE = 30
@@ -84,7 +84,7 @@ def announce(job: Job, cluster: Cluster) -> None:
 
 
 @stage("Extract")
-def extract(job: Job, cluster: Cluster, plan: Callable[[], Pass], title: str) -> None:
+def extract(job: Job, cluster: Cluster, plan: Callable[[], ExtractionPlan], title: str) -> None:
     if not (work := plan()).items:
         return
     job.require_sources(work)
@@ -107,7 +107,7 @@ def split(job: Job) -> "Study":
 
 @stage("Learn networks")
 def learn_networks(job: Job, cluster: Cluster, plan: Callable[[], list[Any]]) -> None:
-    from lesion_core.learning.lessons import learn
+    from lesion_core.learning.networks.training import learn
 
     lessons = plan()
     if not cluster.local:
@@ -129,10 +129,10 @@ def reduce(study: "Study", cluster: Cluster) -> None:
 @stage("Train")
 def train(study: "Study", cluster: Cluster) -> None:
     """Fit and score the systems side by side, then save the chosen one and its report."""
-    from lesion_core.learning import assembly
-    from lesion_core.learning.assessment import train_and_assess, with_ensembles
+    from lesion_core.evaluation.assessment import train_and_assess, with_ensembles
     from lesion_core.learning.reductions import unshare
     from lesion_core.learning.systems import refit_system
+    from lesion_core.pipeline import assembly
     from lesion_core.report.public import write_report
     from lesion_core.report.summary import summarise
 
@@ -160,7 +160,7 @@ def promote(study: "Study") -> None:
 
 @stage("Predict")
 def predict(job: Job) -> None:
-    from lesion_core.use.unlabelled import write_predictions
+    from lesion_core.pipeline.unlabelled import write_predictions
 
     job.outcome |= write_predictions(job)
 

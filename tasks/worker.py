@@ -13,7 +13,7 @@ from importlib import metadata
 from typing import Any, NamedTuple
 
 from lesion_core.errors import LesionError
-from lesion_core.machine import device_fault
+from lesion_core.machine.gpus import device_fault
 
 WARNINGS = "lesionflow-warnings"  # the topic of Dask's events that the driver prints
 THREADS_VARIABLE = "LESION_THREADS"

@@ -23,7 +23,7 @@ from lesion_core.use.export import Features
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="../shared has no real images")
-LESION = [sys.executable, "-c", "from lesion_cli.main import main; main()"]
+LESION = [sys.executable, "-c", "from lesionflow.cli.main import main; main()"]
 
 RECIPE = """
 [defaults]

@@ -12,8 +12,8 @@ from typing import TypeVar
 from bs4 import UnicodeDammit
 
 from lesion_core.catalog.csv_out import unescaped
-from lesion_core.catalog.vocabulary import slug
 from lesion_core.errors import LesionError
+from lesion_core.recipes.diagnoses import slug
 
 MAX_BYTES = 500_000_000
 _SEPARATORS = ",;\t|"

@@ -5,13 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from lesion_core.catalog.listing import File
-from lesion_core.catalog.vocabulary import (
-    class_name,
-    diagnosis,
-    is_benign,
-    is_malignant,
-    split_name,
-)
+from lesion_core.catalog.vocabulary import split_name
+from lesion_core.recipes.diagnoses import class_name, diagnosis, is_benign, is_malignant
 
 # Batches, dates and drop boxes. "class 2" and "07" are classes.
 _NO_CLASS = re.compile(

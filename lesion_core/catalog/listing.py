@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from lesion_core.catalog import sources
 from lesion_core.errors import LesionError, UnreadableFile
-from lesion_core.machine import cores
+from lesion_core.machine.limits import cores
 from lesion_core.store.keys import checksum
 from lesion_core.store.locations import Location, absolute, exists
 

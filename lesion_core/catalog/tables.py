@@ -12,7 +12,7 @@ import pandas as pd
 
 from lesion_core.catalog import values
 from lesion_core.catalog.cells import Sheet, heading, read_sheet, tidy
-from lesion_core.catalog.vocabulary import ISIC_CLASSES, diagnosis, slug
+from lesion_core.recipes.diagnoses import ISIC_CLASSES, diagnosis, slug
 
 COLUMNS = (
     *("row", "image", "key", "label", "lesion", "patient"),

@@ -4,7 +4,8 @@ import math
 import re
 import unicodedata
 
-from lesion_core.catalog.vocabulary import class_name, match_key, sex_name, site_name, split_name
+from lesion_core.catalog.vocabulary import match_key, sex_name, site_name, split_name
+from lesion_core.recipes.diagnoses import class_name
 
 _PLACEHOLDERS = (
     "|-|--|---|\N{EN DASH}|\N{EM DASH}|?|??|???|na|n/a|n.a|<na>|nan|none|null|nil|\\n|unk|"

@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 
 from lesion_core.encoders.config import Config, Overrides
-from lesion_core.encoders.names import TIMM_NAMES
 from lesion_core.encoders.networks import create, native_size, pretrained_cfg, to_bytes
 from lesion_core.encoders.strict import Misfit, listed
 from lesion_core.errors import LesionError
+from lesion_core.recipes.encoder_names import TIMM_NAMES
 from lesion_core.store.keys import checksum
 
 State = dict[str, Tensor]

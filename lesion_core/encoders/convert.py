@@ -21,7 +21,7 @@ from lesion_core.encoders.networks import EncoderModule
 from lesion_core.encoders.spec import Encoder
 from lesion_core.errors import LesionError
 from lesion_core.imaging.synthetic import KINDS, draw
-from lesion_core.machine import exit_with_parent
+from lesion_core.machine.processes import exit_with_parent
 
 TOLERANCE = 1e-4
 _WEIGHTS_A_PIXEL = 1500

@@ -21,7 +21,8 @@ from lesion_core.encoders.processor import require_arithmetic
 from lesion_core.encoders.spec import Encoder
 from lesion_core.encoders.weights import locate
 from lesion_core.errors import LesionError
-from lesion_core.machine import cache_folder, device, gpus
+from lesion_core.machine.folders import cache_folder
+from lesion_core.machine.gpus import device, gpus
 from lesion_core.store.keys import key_of
 
 log = logging.getLogger(__name__)
@@ -30,9 +31,9 @@ _lock = threading.Lock()
 
 
 def load(
-    encoders: Iterable[Encoder], homes: Sequence[str], threads: int
+    encoders: Iterable[Encoder], search_paths: Sequence[str], threads: int
 ) -> dict[str, runtimes.Runtime]:
-    """A runtime for each encoder's key. `homes` are folders that may hold their weights."""
+    """A runtime for each encoder's key. `search_paths` are folders that may hold their weights."""
     wanted = {encoder.key: encoder for encoder in encoders}
     with _lock:
         for key, encoder in wanted.items():
@@ -40,7 +41,7 @@ def load(
                 # A long-lived worker must not collect the networks of every recipe it has seen.
                 for stale in [other for other in _loaded if other[0] not in wanted]:
                     del _loaded[stale]
-                _loaded[key, threads] = _load(encoder, homes, threads)
+                _loaded[key, threads] = _load(encoder, search_paths, threads)
         return {key: _loaded[key, threads] for key in wanted}
 
 
@@ -65,7 +66,7 @@ def require_processor(precision: str) -> None:
         require_arithmetic(precision)
 
 
-def require_weights(encoders: Iterable[Encoder], homes: Sequence[str]) -> None:
+def require_weights(encoders: Iterable[Encoder], search_paths: Sequence[str]) -> None:
     """Raise a `LesionError` if an encoder's weights are not the whole of its network.
 
     The first call on a machine prepares the encoders, as their first use would. Later calls read
@@ -77,13 +78,13 @@ def require_weights(encoders: Iterable[Encoder], homes: Sequence[str]) -> None:
             if runs_on_gpu(encoder):
                 from lesion_core.encoders.networks import EncoderModule
 
-                EncoderModule(encoder, locate(encoder.weights, homes))
+                EncoderModule(encoder, locate(encoder.weights, search_paths))
             else:
-                converted(encoder, homes)
+                converted(encoder, search_paths)
             write_record(memo, encoder.key, {})
 
 
-def converted(encoder: Encoder, homes: Sequence[str] = ()) -> Path:
+def converted(encoder: Encoder, search_paths: Sequence[str] = ()) -> Path:
     """The folder with the encoder in its CPU runtime's form, checked against its checksums."""
     versions = metadata.version("openvino") if find_spec("openvino") else None
     folder = cache_folder("converted") / key_of(encoder.key, versions, platform.machine())
@@ -92,7 +93,7 @@ def converted(encoder: Encoder, homes: Sequence[str] = ()) -> Path:
             if not _is_intact(folder, encoder):
                 require_precision(encoder.precision)
                 require_processor(encoder.precision)
-                _convert(encoder, locate(encoder.weights, homes), folder)
+                _convert(encoder, locate(encoder.weights, search_paths), folder)
     return folder
 
 
@@ -129,11 +130,11 @@ def _convert(encoder: Encoder, file: Path, folder: Path) -> None:
     aside.rename(folder)
 
 
-def _load(encoder: Encoder, homes: Sequence[str], threads: int) -> runtimes.Runtime:
+def _load(encoder: Encoder, search_paths: Sequence[str], threads: int) -> runtimes.Runtime:
     if runs_on_gpu(encoder):
-        return runtimes.on_torch(locate(encoder.weights, homes), encoder, threads, "cuda")
-    folder = converted(encoder, homes)
+        return runtimes.on_torch(locate(encoder.weights, search_paths), encoder, threads, "cuda")
+    folder = converted(encoder, search_paths)
     name = json.loads((folder / runtimes.RECORD).read_text())["runtime"]
     if name == "torch":
-        return runtimes.on_torch(locate(encoder.weights, homes), encoder, threads, "cpu")
+        return runtimes.on_torch(locate(encoder.weights, search_paths), encoder, threads, "cpu")
     return runtimes.CONVERTED[name](folder, encoder, threads)

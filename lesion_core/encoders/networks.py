@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from lesion_core.encoders.blocks import Layout, declared_layouts, measured_layouts
 from lesion_core.encoders.config import Overrides
-from lesion_core.encoders.names import EDGES, SMALL_CNN
 from lesion_core.encoders.spec import Encoder
 from lesion_core.encoders.strict import Load, Misfit, watch_loading
 from lesion_core.errors import LesionError
+from lesion_core.recipes.encoder_names import EDGES, SMALL_CNN
 
 
 class SmallCnn(nn.Sequential):

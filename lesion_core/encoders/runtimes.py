@@ -12,7 +12,7 @@ import numpy as np
 from lesion_core.encoders.processor import require_arithmetic
 from lesion_core.encoders.spec import Encoder
 from lesion_core.errors import LesionError
-from lesion_core.machine import has_bfloat16
+from lesion_core.machine.gpus import has_bfloat16
 
 Runtime = Callable[[np.ndarray], np.ndarray]
 RECORD = "runtime.json"

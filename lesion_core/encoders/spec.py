@@ -6,10 +6,11 @@ from typing import Any
 
 from pydantic import SerializerFunctionWrapHandler, field_validator, model_serializer
 
-from lesion_core.imaging.settings import Imaging, Segmentation
 from lesion_core.recipes.base import Section
+from lesion_core.recipes.imaging import Imaging, Segmentation
 from lesion_core.recipes.schema import Pooling, Precision, View
 from lesion_core.store.keys import key_of
+from lesion_core.store.weights import Weights
 
 # Raise a stage's version whenever its output changes.
 DECODE_VERSION = 1
@@ -25,11 +26,6 @@ FAILURES = f"failures-{key_of(DECODE_VERSION)}"
 _MISREAD_FAMILIES = re.compile(
     "cait_|coat_|convit_|crossvit_|gcvit_|samvit_|swinv2_cr_|tiny_vit_|volo_|xcit_"
 )
-
-
-class Weights(Section):
-    architecture: str
-    checksum: str
 
 
 class Encoder(Section):

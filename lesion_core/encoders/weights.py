@@ -8,34 +8,32 @@ from pathlib import Path
 from lesion_core.encoders import hub
 from lesion_core.encoders.cache import read_record, sha256_of, write_record
 from lesion_core.encoders.config import Config, read_config
-from lesion_core.encoders.names import TIMM_NAMES, parse_encoder
-from lesion_core.encoders.spec import Weights
 from lesion_core.errors import LesionError
-from lesion_core.machine import cache_folder
+from lesion_core.machine.folders import cache_folder
+from lesion_core.recipes.encoder_names import TIMM_NAMES, parse_encoder
 from lesion_core.store.folder import Folder
 from lesion_core.store.keys import checksum, key_of
+from lesion_core.store.weights import Weights, file_name
 
 # Raise it whenever a file is read or checked differently, or the cache's memos will answer for it.
 _MEMO_VERSION = 2
 
 
-def file_name(weights: Weights) -> str:
-    return f"weights.{weights.checksum}.safetensors"
-
-
-def resolve(encoder: str, pinned: Weights | None = None, homes: Sequence[str] = ()) -> Weights:
+def resolve(
+    encoder: str, pinned: Weights | None = None, search_paths: Sequence[str] = ()
+) -> Weights:
     """The weights that an encoder's name stands for. A local file must hold the whole network.
 
     A workspace pins a name to the weights that it first got, so that neither a change on the hub
     nor a machine without internet access changes its keys. A local file and its `config.json`
-    count as they are now. Once the file has gone, its copy in the cache or in one of `homes` takes
-    its place.
+    count as they are now. Once the file has gone, its copy in the cache or in one of `search_paths`
+    takes its place.
     """
     architecture, path = parse_encoder(encoder)
     if path is None:
         return pinned or _memoised(architecture, lambda: _from_hub(str(architecture)))
     if pinned and not path.exists():
-        return _resolve_copy(path, pinned, homes)
+        return _resolve_copy(path, pinned, search_paths)
     if not path.is_file():
         raise LesionError(f"The weights file {path} does not exist.")
     config = read_config(path, architecture and TIMM_NAMES.get(architecture, architecture))
@@ -44,14 +42,15 @@ def resolve(encoder: str, pinned: Weights | None = None, homes: Sequence[str] = 
     return _memoised((name, source, config), lambda: _from_file(name, path, config, str(path)))
 
 
-def locate(weights: Weights, homes: Sequence[str] = ()) -> Path:
-    """A local file with these very weights: from the cache, one of `homes`, or the hub."""
-    if not _bring_to_cache(weights, homes) and (
+def locate(weights: Weights, search_paths: Sequence[str] = ()) -> Path:
+    """A local file with these very weights: from the cache, one of `search_paths`, or the hub."""
+    if not _bring_to_cache(weights, search_paths) and (
         "." not in weights.architecture or _from_hub(weights.architecture) != weights
     ):
         raise LesionError(
             f"The weights of {weights.architecture} ({file_name(weights)}) are missing or damaged"
-            f"{' in ' + homes[0] if homes else ''}. Restore that file, or name the encoder again."
+            f"{' in ' + search_paths[0] if search_paths else ''}. "
+            "Restore that file, or name the encoder again."
         )
     return _cached(weights)
 
@@ -73,12 +72,12 @@ def _cached(weights: Weights) -> Path:
     return cache_folder("weights") / file_name(weights)
 
 
-def _bring_to_cache(weights: Weights, homes: Sequence[str] = ()) -> bool:
-    """Whether the cache has an intact copy, once one has been sought in `homes`."""
+def _bring_to_cache(weights: Weights, search_paths: Sequence[str] = ()) -> bool:
+    """Whether the cache has an intact copy, once one has been sought in `search_paths`."""
     path, name = _cached(weights), file_name(weights)
     if path.exists() and sha256_of(path)[:32] == weights.checksum:
         return True
-    for home in map(Folder, homes):
+    for home in map(Folder, search_paths):
         if home.exists(name) and checksum(data := home.read(name)) == weights.checksum:
             remember(weights.architecture, data)
             return True
@@ -96,9 +95,9 @@ def _memoised(source: object, read: Callable[[], Weights]) -> Weights:
     return weights
 
 
-def _resolve_copy(path: Path, pinned: Weights, homes: Sequence[str]) -> Weights:
+def _resolve_copy(path: Path, pinned: Weights, search_paths: Sequence[str]) -> Weights:
     """Version 0.1 pinned files without checking that they load, so a pin is checked like a file."""
-    if not _bring_to_cache(pinned, homes):
+    if not _bring_to_cache(pinned, search_paths):
         return pinned
     config, title = read_config(path, pinned.architecture), f"The stored copy of {path}"
     return _memoised(

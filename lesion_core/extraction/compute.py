@@ -25,8 +25,8 @@ from lesion_core.imaging.decode import Picture, decode
 from lesion_core.imaging.enhance import enhance
 from lesion_core.imaging.quality import detail
 from lesion_core.imaging.segment import Outline, segment
-from lesion_core.imaging.settings import Imaging
-from lesion_core.machine import map_ahead
+from lesion_core.machine.processes import map_ahead
+from lesion_core.recipes.imaging import Imaging
 from lesion_core.store.keys import checksum
 from lesion_core.store.results import Row
 
@@ -53,7 +53,7 @@ class ChangedFile(UnreadableFile):
     """The file was replaced or deleted after it was listed. The next run sees it as it is."""
 
 
-class Scene:
+class ImageCache:
     """One image, and what has been derived from it so far."""
 
     def __init__(self, file: File, outlines: Mapping[str, Outline] | None = None) -> None:
@@ -112,15 +112,15 @@ class Scene:
 
 
 class Extractor:
-    """`homes` are folders that may hold the encoders' weights."""
+    """`search_paths` are folders that may hold the encoders' weights."""
 
-    def __init__(self, extraction: Extraction, homes: Sequence[str], threads: int) -> None:
+    def __init__(self, extraction: Extraction, search_paths: Sequence[str], threads: int) -> None:
         self.outlines = {spec.key: spec for spec in extraction.outlines}
         self.features = {spec.key: spec for spec in extraction.features}
-        self.extraction, self.homes, self.threads = extraction, homes, threads
+        self.extraction, self.search_paths, self.threads = extraction, search_paths, threads
 
     def load(self, encoders: Sequence[Encoder]) -> None:
-        self.runtimes = load(encoders, self.homes, self.threads)
+        self.runtimes = load(encoders, self.search_paths, self.threads)
 
     def run(
         self, items: Sequence[Item], stored: Mapping[str, Mapping[str, Outline]] | None = None
@@ -168,9 +168,9 @@ class Extractor:
         return map_ahead(prepare, items, self.threads, 2 * ahead)
 
     def _prepare(self, item: Item, outlines: Mapping[str, Outline] | None) -> Any:
-        scene = Scene(item.file, outlines)
+        cache = ImageCache(item.file, outlines)
         try:
-            return [self._make(scene, *need) for need in item.needs], scene.seconds
+            return [self._make(cache, *need) for need in item.needs], cache.seconds
         except UnreadableImage as error:
             return SetAside(item.file.content, str(error), lasting=True)
         except ChangedFile as error:
@@ -183,22 +183,22 @@ class Extractor:
                 f"is kept. The cause: {describe(error)}"
             ) from error
 
-    def _make(self, scene: Scene, key: str, variant: int) -> Any:
+    def _make(self, cache: ImageCache, key: str, variant: int) -> Any:
         if key == FACTS:
-            return scene.facts()
+            return cache.facts()
         if key in self.outlines:
-            return self.outline(scene, self.outlines[key])
+            return self.outline(cache, self.outlines[key])
         spec = self.features[key]
         if spec.view.outline:
-            self.outline(scene, spec.view.outline)
-        return scene.view(spec.view, spec.encoder.size, variant)
+            self.outline(cache, spec.view.outline)
+        return cache.view(spec.view, spec.encoder.size, variant)
 
-    def outline(self, scene: Scene, spec: OutlineSpec) -> Outline:
-        if spec.edges is None or spec.key in scene.outlines:
-            return scene.outline(spec)
-        small = views.resize(scene.picture(spec.size).pixels, spec.edges.size)
+    def outline(self, cache: ImageCache, spec: OutlineSpec) -> Outline:
+        if spec.edges is None or spec.key in cache.outlines:
+            return cache.outline(spec)
+        small = views.resize(cache.picture(spec.size).pixels, spec.edges.size)
         probability = self.runtimes[spec.edges.key](small[None])
-        return scene.outline(spec, probability.reshape(spec.edges.size))
+        return cache.outline(spec, probability.reshape(spec.edges.size))
 
 
 @contextmanager

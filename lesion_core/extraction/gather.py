@@ -8,7 +8,7 @@ from lesion_core.catalog.sources import is_zip
 from lesion_core.encoders.spec import FACTS, Extraction
 from lesion_core.extraction.compute import Extractor
 from lesion_core.extraction.plan import plan
-from lesion_core.machine import cores
+from lesion_core.machine.limits import cores
 from lesion_core.store.locations import exists
 from lesion_core.store.workspace import Workspace
 
@@ -24,11 +24,11 @@ class Chunk(NamedTuple):
 def gather(
     files: Sequence[File],
     extraction: Extraction,
-    homes: Sequence[str] = (),
+    search_paths: Sequence[str] = (),
     workspace: Workspace | None = None,
 ) -> Iterator[Chunk]:
     keys = [FACTS, *(spec.key for spec in extraction.outlines + extraction.features)]
-    extractor, readers = Extractor(extraction, homes, cores()), {}
+    extractor, readers = Extractor(extraction, search_paths, cores()), {}
     if workspace:
         from lesion_core.extraction.tables import stored_reader
 

@@ -11,7 +11,7 @@ from lesion_core.store.results import ResultSet, Row
 from lesion_core.store.workspace import Workspace
 
 
-class Pass:
+class ExtractionPlan:
     """`rows` gives the rows wanted under each key. By default: everything, of every file."""
 
     def __init__(

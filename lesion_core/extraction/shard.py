@@ -19,13 +19,13 @@ class Shard(NamedTuple):
     outline_parts: dict[str, list[str]]  # where the outlines found earlier are, by key
 
 
-class Receipt(NamedTuple):
+class ShardResult(NamedTuple):
     computed: list[str]
     set_aside: dict[str, str]
     seconds: dict[str, float]
 
 
-def run_shard(shard: Shard, threads: int = 1) -> Receipt:
+def run_shard(shard: Shard, threads: int = 1) -> ShardResult:
     from lesion_core.extraction.compute import Extractor
 
     workspace = Workspace(shard.workspace)
@@ -49,4 +49,4 @@ def run_shard(shard: Shard, threads: int = 1) -> Receipt:
         )
     set_aside = {failure.content: failure.reason for failure in results.set_aside}
     computed = [item.file.content for item in shard.items if item.file.content not in set_aside]
-    return Receipt(computed, set_aside, spent | {"store": time.perf_counter() - start})
+    return ShardResult(computed, set_aside, spent | {"store": time.perf_counter() - start})

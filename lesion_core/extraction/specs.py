@@ -3,18 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lesion_core.encoders.spec import (
-    Encoder,
-    Extraction,
-    FeatureSpec,
-    OutlineSpec,
-    ViewSpec,
-    Weights,
-)
-from lesion_core.imaging.settings import EDGE_SIZE
+from lesion_core.encoders.spec import Encoder, Extraction, FeatureSpec, OutlineSpec, ViewSpec
+from lesion_core.recipes.imaging import EDGE_SIZE
 from lesion_core.recipes.schema import Recipe
 from lesion_core.store.keys import key_of
 from lesion_core.store.packing import unpack
+from lesion_core.store.weights import Weights
 from lesion_core.store.workspace import Workspace
 
 LESSON_VERSION = 1

@@ -19,8 +19,8 @@ from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from lesion_core.errors import LesionError
-from lesion_core.imaging.settings import EDGE_SIZE
-from lesion_core.machine import has_bfloat16
+from lesion_core.machine.gpus import has_bfloat16
+from lesion_core.recipes.imaging import EDGE_SIZE
 
 SIZE = EDGE_SIZE
 

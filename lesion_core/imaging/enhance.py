@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from lesion_core.imaging.settings import Imaging
+from lesion_core.recipes.imaging import Imaging
 
 _DEFAULTS = Imaging()
 _BAND_ROWS = 48

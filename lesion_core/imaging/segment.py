@@ -12,9 +12,9 @@ from lesion_core.imaging.contrast import contrast, skin_difference
 from lesion_core.imaging.enhance import enhance
 from lesion_core.imaging.field_of_view import field_of_view
 from lesion_core.imaging.gvf import gvf
-from lesion_core.imaging.settings import Imaging, Segmentation
 from lesion_core.imaging.snake import snake
 from lesion_core.imaging.start import central_regions, evidence
+from lesion_core.recipes.imaging import Imaging, Segmentation
 
 _DEFAULTS = Segmentation()
 # Pixels in the snake's grid: 64x48 for a 4:3 picture. The start is found at twice that size,

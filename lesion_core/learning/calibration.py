@@ -7,10 +7,10 @@ import pandas as pd
 from scipy.ndimage import gaussian_filter1d
 from scipy.optimize import minimize, minimize_scalar
 
+from lesion_core.evaluation.metrics import balanced_loss
 from lesion_core.learning.dataset import Dataset
 from lesion_core.learning.decision import LEVELS, adjusted, answer, evidence, patient_codes
 from lesion_core.learning.inference import Fitted, log_softmax
-from lesion_core.learning.metrics import balanced_loss
 from lesion_core.learning.referral import referred_classes
 from lesion_core.recipes.schema import Recipe
 

@@ -10,8 +10,8 @@ import scipy.linalg
 from sklearn.exceptions import ConvergenceWarning
 
 from lesion_core.errors import LesionError
+from lesion_core.evaluation.metrics import balanced_loss
 from lesion_core.learning.inference import Fitted, classify, radial, unit_rows
-from lesion_core.learning.metrics import balanced_loss
 from lesion_core.recipes.schema import Classifiers, System
 
 _KERNEL_ROWS, _FOREST_DRAWS, _NEIGHBOUR_ROWS = 10_000, 20_000, 50_000

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lesion_core.catalog.vocabulary import ISIC_CLASSES
 from lesion_core.errors import LesionError
 from lesion_core.learning.balance import resample
 from lesion_core.learning.referral import referred_classes
 from lesion_core.learning.split import assign_roles
+from lesion_core.recipes.diagnoses import ISIC_CLASSES
 from lesion_core.recipes.schema import Recipe, Step
 from lesion_core.store.keys import key_of
 from lesion_core.store.results import Row

@@ -6,9 +6,9 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
+from lesion_core.evaluation.metrics import balanced_accuracy
 from lesion_core.learning import balance
 from lesion_core.learning.dataset import Dataset, with_targets
-from lesion_core.learning.metrics import balanced_accuracy
 from lesion_core.recipes.schema import Recipe
 
 _FEWEST_ROUTED = 5  # lesions in a branch

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from lesion_core.catalog.vocabulary import class_name, diagnosis, is_benign, is_malignant
 from lesion_core.errors import LesionError
+from lesion_core.recipes.diagnoses import class_name, diagnosis, is_benign, is_malignant
 
 
 def referred_classes(

@@ -20,7 +20,7 @@ class Ledger:
     a later picture of a training lesion still trains."""
 
     def __init__(self, workspace: Workspace, settings: Split) -> None:
-        self.document = workspace.state(f"splits/{key_of(settings)}", "parquet", precious=True)
+        self.document = workspace.state(f"splits/{key_of(settings)}", "parquet", replicated=True)
         self.roles: dict[str, str] = {}
         for data in self.document.versions():
             for tie, role in zip(*from_parquet(data).to_pydict().values(), strict=True):

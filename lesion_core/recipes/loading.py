@@ -5,6 +5,7 @@ A recipe is kept as its plain TOML values, so that later options still reach `[d
 
 import copy
 import json
+import os
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,10 +14,9 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from lesion_core.encoders.names import is_file, parse_encoder, short_name
 from lesion_core.errors import LesionError
+from lesion_core.recipes.encoder_names import is_file, parse_encoder, short_name
 from lesion_core.recipes.schema import Recipe
-from lesion_core.store.locations import absolute
 
 Values = dict[str, Any]
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
@@ -131,7 +131,7 @@ def _anchor_files(values: Values, folder: Path) -> None:
             architecture, at, path = settings.encoder.rpartition("@")
             if not architecture.startswith("timm:"):
                 architecture, at, path = "", "", settings.encoder
-            path = absolute(folder / Path(path).expanduser())
+            path = os.path.abspath(folder / Path(path).expanduser())
             values["features"][name]["encoder"] = architecture + at + path
 
 

@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from lesion_core.catalog.vocabulary import class_name
-from lesion_core.imaging.settings import Imaging, Segmentation
 from lesion_core.recipes.base import Section
+from lesion_core.recipes.diagnoses import class_name
+from lesion_core.recipes.imaging import Imaging, Segmentation
 
 Precision = Literal["float32", "bfloat16", "int8"]
 Pooling = Literal["last", "blocks", "flatten"]

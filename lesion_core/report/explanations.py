@@ -9,18 +9,18 @@ import numpy as np
 
 from lesion_core.catalog.listing import File
 from lesion_core.errors import UnreadableFile, UnreadableImage
-from lesion_core.extraction.compute import Extractor, Scene
+from lesion_core.extraction.compute import Extractor, ImageCache
 from lesion_core.imaging.enhance import enhance
-from lesion_core.imaging.settings import Imaging
 from lesion_core.imaging.views import resize, view
 from lesion_core.job import Job, Request
 from lesion_core.learning.decision import adjusted
 from lesion_core.learning.inference import fuse, reduce, squared_distances, unit_rows
-from lesion_core.learning.model import Model
-from lesion_core.machine import cores
+from lesion_core.machine.limits import cores
+from lesion_core.recipes.imaging import Imaging
 from lesion_core.report.pages import render, thumbnail
 from lesion_core.store.results import ResultSet
 from lesion_core.store.workspace import Workspace
+from lesion_core.use.model import Model
 from lesion_core.use.outputs import FLAGS
 from lesion_core.use.prediction import Predictions, Progress
 
@@ -39,10 +39,10 @@ def explanation_page(
     probabilities = np.column_stack(list(columns.values())[2 : 2 + len(model.classes)])
     files, decisions, cards = predictions.files[:MOST_IMAGES], predictions.answer.decisions, []
     for at, file in enumerate(files):
-        scene = Scene(file)
-        outlines = [extractor.outline(scene, spec) for spec in model.extraction.outlines]
-        raw = scene.picture(model.extraction.features[0].view.imaging.size).pixels
-        values = _features(extractor, scene, [raw, *_blurred(raw)])
+        cache = ImageCache(file)
+        outlines = [extractor.outline(cache, spec) for spec in model.extraction.outlines]
+        raw = cache.picture(model.extraction.features[0].view.imaging.size).pixels
+        values = _features(extractor, cache, [raw, *_blurred(raw)])
         support = adjusted(model.rule, model.scores(values))[:, decisions[at]]
         odds = support - np.log1p(-np.exp(support).clip(max=1 - 1e-12))
         flags = [name.replace("_", " ") for name in FLAGS if name in columns and columns[name][at]]
@@ -84,12 +84,12 @@ def _blurred(image: np.ndarray) -> list[np.ndarray]:
 
 
 def _features(
-    extractor: Extractor, scene: Scene, images: list[np.ndarray]
+    extractor: Extractor, cache: ImageCache, images: list[np.ndarray]
 ) -> dict[str, np.ndarray]:
     values = {}
     for key, spec in extractor.features.items():
         settings = spec.view
-        contour = scene.outlines[settings.outline.key].contour if settings.outline else None
+        contour = cache.outlines[settings.outline.key].contour if settings.outline else None
         shown = (enhance(own, settings.imaging) if settings.enhanced else own for own in images)
         pixels = np.stack([view(own, settings.kind, spec.encoder.size, contour) for own in shown])
         values[key] = extractor.encode(spec, pixels)
@@ -133,6 +133,6 @@ class _Library:
 
 def _picture(file: File) -> str:
     try:
-        return thumbnail(Scene(file).picture(Imaging().size).pixels)
+        return thumbnail(ImageCache(file).picture(Imaging().size).pixels)
     except (UnreadableImage, UnreadableFile):
         return ""

@@ -6,18 +6,18 @@ import numpy as np
 
 from lesion_core.catalog.fingerprint import as_array, near_pairs
 from lesion_core.errors import UnreadableFile, UnreadableImage
-from lesion_core.extraction.compute import Scene
+from lesion_core.extraction.compute import ImageCache
 from lesion_core.extraction.tables import read_outlines
 from lesion_core.imaging.contour import area
 from lesion_core.imaging.views import view
-from lesion_core.learning.model import Model
 from lesion_core.report.pages import render, thumbnail
 from lesion_core.store.folder import Folder
 from lesion_core.store.packing import pack, unpack
+from lesion_core.use.model import Model
 from lesion_core.use.prediction import predict_files
 
 if TYPE_CHECKING:
-    from lesion_core.learning.study import Study
+    from lesion_core.pipeline.study import Study
 
 PAGE = "private.html"
 _PICTURES, _LINES, _SCORED = 12, 500, 2000
@@ -31,9 +31,9 @@ def write_private_page(study: "Study", folder: Folder) -> None:
     settings = study.recipe.imaging
 
     def card(content: str, remark: str = "") -> dict[str, Any]:
-        scene, pictures = Scene(files[content]), {}
+        cache, pictures = ImageCache(files[content]), {}
         try:
-            raw, enhanced = scene.picture(settings.size).pixels, scene.enhanced(settings)
+            raw, enhanced = cache.picture(settings.size).pixels, cache.enhanced(settings)
             pictures = {"original": thumbnail(raw), "enhanced": thumbnail(enhanced)}
             if content in outlines:
                 contour = outlines[content].contour

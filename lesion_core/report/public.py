@@ -6,9 +6,9 @@ from typing import Any
 from lesion_core.catalog.csv_out import csv_bytes
 from lesion_core.report.charts import charts
 from lesion_core.report.pages import render
+from lesion_core.store.checksummed import write_checksummed
 from lesion_core.store.folder import Folder
 from lesion_core.store.keys import checksum
-from lesion_core.store.sealed import seal
 
 
 def write_report(folder: Folder, metrics: dict[str, Any]) -> None:
@@ -22,7 +22,7 @@ def write_report(folder: Folder, metrics: dict[str, Any]) -> None:
         if name.startswith("checksums."):
             folder.remove(name)
     sums = {name: checksum(data) for name, data in files.items()}
-    seal(folder, "checksums", "json", json.dumps(sums).encode())
+    write_checksummed(folder, "checksums", "json", json.dumps(sums).encode())
     for name, data in files.items():
         folder.write(name, data)
 

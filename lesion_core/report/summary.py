@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lesion_core.learning.assessment import FEWEST_LESIONS, Assessed, in_depth
+from lesion_core.evaluation.assessment import FEWEST_LESIONS, Assessed, in_depth
 from lesion_core.learning.dataset import grouping, stored_rows
 from lesion_core.learning.reducers import embed, principal_axes, standardiser
 from lesion_core.learning.split import ROLES
@@ -14,7 +14,7 @@ from lesion_core.store.history import History, now
 from lesion_core.store.results import ResultSet
 
 if TYPE_CHECKING:
-    from lesion_core.learning.study import Study
+    from lesion_core.pipeline.study import Study
 
 _MAP_ROWS = 1200
 
@@ -52,7 +52,7 @@ def small_class_notes(too_small: dict[str, int]) -> list[str]:
 
 def summarise(study: "Study", assessed: list[dict[str, Assessed]]) -> dict[str, Any]:
     """`assessed` is the leak-free systems, then those under the paper's protocol, if any."""
-    from lesion_core.learning.assembly import choose, provenance
+    from lesion_core.pipeline.assembly import choose, provenance
 
     dataset, recipe, systems = study.dataset, study.recipe, assessed[0]
     chosen, test = choose(systems), dataset.part("test")

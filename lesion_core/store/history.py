@@ -19,7 +19,7 @@ class History:
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        self.document = workspace.state("history", precious=True)
+        self.document = workspace.state("history", replicated=True)
         merged = {
             (event["number"], event["model"]): event
             for data in self.document.versions()

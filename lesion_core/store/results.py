@@ -15,10 +15,10 @@ import numpy as np
 import pyarrow as pa
 
 from lesion_core.errors import MissingResults
+from lesion_core.store.checksummed import is_intact, read_intact, write_checksummed
 from lesion_core.store.folder import Folder
 from lesion_core.store.formats import from_parquet, from_zarr, to_parquet, to_zarr
 from lesion_core.store.keys import checksum
-from lesion_core.store.sealed import is_intact, read_intact, seal
 
 Row = tuple[str, int]  # content hash, and 0 for the plain image or an augmented view's index
 ROW_FIELDS = [pa.field("content", pa.string()), pa.field("variant", pa.int32())]
@@ -53,7 +53,7 @@ class ResultSet:
             self.arrays.write(f"{part}.zarr/{name}", data, durable=durable)
         sums = json.dumps({name: checksum(data) for name, data in files.items()})
         table = table.replace_schema_metadata({"checksums": sums})
-        return seal(self.records, part, "parquet", to_parquet(table), durable=durable)
+        return write_checksummed(self.records, part, "parquet", to_parquet(table), durable=durable)
 
     def discard(self, record: str) -> None:
         self.records.remove(record)

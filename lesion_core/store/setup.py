@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from lesion_core.encoders.spec import Weights
+from lesion_core.store.weights import Weights
 from lesion_core.store.workspace import Workspace
 
 
@@ -46,7 +46,7 @@ class Setup(BaseModel):
 
 class StoredSetup:
     def __init__(self, workspace: Workspace) -> None:
-        self.document = workspace.state("setup", precious=True)
+        self.document = workspace.state("setup", replicated=True)
         versions = [Setup.model_validate_json(data) for data in self.document.versions()]
         self.value = versions[-1].model_copy(deep=True) if versions else Setup()
         self._stored = versions

@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from lesion_core.errors import LesionError, NewerFormat
-from lesion_core.machine import cache_folder
+from lesion_core.machine.folders import cache_folder
 from lesion_core.store import disk
+from lesion_core.store.checksummed import Document, read_intact, write_checksummed
 from lesion_core.store.folder import Folder
 from lesion_core.store.guard import Claim
 from lesion_core.store.keys import key_of
 from lesion_core.store.layout import MARKER, is_own, is_own_file
 from lesion_core.store.locations import Location, absolute
-from lesion_core.store.sealed import Document, read_intact, seal
 
 FORMAT = 2
 
@@ -83,8 +83,8 @@ class Workspace(OwnFolder):
         self.write(MARKER, json.dumps(marker).encode())
         self.marker = marker
 
-    def state(self, name: str, suffix: str = "json", *, precious: bool = False) -> Document:
-        return Document(self / f"state/{name}", suffix, precious=precious)
+    def state(self, name: str, suffix: str = "json", *, replicated: bool = False) -> Document:
+        return Document(self / f"state/{name}", suffix, replicated=replicated)
 
     def results(self, key: str) -> Folder:
         return self / f"results/{key}"
@@ -96,7 +96,7 @@ class Workspace(OwnFolder):
         """Keep `data` in place of whatever the key held."""
         folder = self / f"artifacts/{kind}/{key}"
         earlier = folder.names()
-        name = seal(folder, kind, suffix, data)
+        name = write_checksummed(folder, kind, suffix, data)
         for old in set(earlier) - {name}:
             folder.remove(old)
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lesion_core.catalog.groups import token, with_groups
+from lesion_core.catalog.identity import token, with_groups
 from lesion_core.catalog.join import join_files
 from lesion_core.errors import LesionError
-from lesion_core.learning.assessment import in_depth
+from lesion_core.evaluation.assessment import in_depth
 from lesion_core.learning.dataset import classes_of, grouping
 from lesion_core.learning.split import Ledger
 from lesion_core.recipes.schema import Split

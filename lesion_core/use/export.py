@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lesion_core.catalog.groups import with_groups
+from lesion_core.catalog.identity import with_groups
 from lesion_core.errors import LesionError
 from lesion_core.extraction.tables import read_fingerprints
 from lesion_core.job import Job, Request

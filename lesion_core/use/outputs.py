@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from lesion_core.catalog.listing import File
 from lesion_core.catalog.sources import MAX_BYTES, is_picture
-from lesion_core.catalog.vocabulary import ISIC_2018_CLASSES, ISIC_CLASSES
+from lesion_core.recipes.diagnoses import ISIC_2018_CLASSES, ISIC_CLASSES
 from lesion_core.store.guard import Claim, Inputs
 from lesion_core.store.keys import checksum
 from lesion_core.store.locations import file_system

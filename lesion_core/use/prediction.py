@@ -9,17 +9,17 @@ import numpy as np
 
 from lesion_core.catalog.csv_out import csv_bytes
 from lesion_core.catalog.listing import Failure, File, existing, ids_of, list_files
-from lesion_core.catalog.vocabulary import ISIC_2018_CLASSES, ISIC_CLASSES
 from lesion_core.encoders.spec import FACTS
 from lesion_core.errors import LesionError
 from lesion_core.extraction.gather import gather
 from lesion_core.learning.decision import Answer, answer, patient_codes
-from lesion_core.learning.model import Model
+from lesion_core.recipes.diagnoses import ISIC_2018_CLASSES, ISIC_CLASSES
 from lesion_core.store.folder import Folder
 from lesion_core.store.history import History
 from lesion_core.store.layout import MARKER
 from lesion_core.store.locations import Location, several
 from lesion_core.store.workspace import Workspace
+from lesion_core.use.model import Model
 
 log = logging.getLogger(__name__)
 Progress = Callable[[int, int], None]
@@ -180,7 +180,7 @@ def predict_files(
     ties: list[tuple[str, ...]] = [(files[at].content,) for at in places]
     ids, codes = ids_of(files), None
     if details is not None:
-        from lesion_core.catalog.groups import lesion_ties
+        from lesion_core.catalog.identity import lesion_ties
 
         ids, details = details["image"].tolist(), details.iloc[places]
         ties = [

@@ -11,15 +11,16 @@ from PIL import Image
 from lesion_core.catalog.listing import Failure, File, ids_of
 from lesion_core.encoders.spec import FACTS, Extraction, OutlineSpec
 from lesion_core.errors import LesionError
-from lesion_core.extraction.compute import ChangedFile, Scene
+from lesion_core.extraction.compute import ChangedFile, ImageCache
 from lesion_core.extraction.gather import gather
 from lesion_core.extraction.specs import Specs
 from lesion_core.imaging.contour import rasterize
 from lesion_core.imaging.decode import decode
 from lesion_core.imaging.enhance import enhance
 from lesion_core.imaging.segment import Outline
-from lesion_core.imaging.settings import Imaging
-from lesion_core.machine import cores, map_ahead
+from lesion_core.machine.limits import cores
+from lesion_core.machine.processes import map_ahead
+from lesion_core.recipes.imaging import Imaging
 from lesion_core.recipes.loading import Changes, parse_recipe
 from lesion_core.store.folder import Folder
 from lesion_core.store.guard import Inputs, objection, require_writable
@@ -36,7 +37,7 @@ class _Target(NamedTuple):
     names: list[str]  # of the mask and, if it is wanted, the lesion region
 
 
-def segment_images(
+def segment(
     images: Sequence[Location] | Location,
     output: Location,
     workspace: Location | None = None,
@@ -101,7 +102,7 @@ class _Painter:
             use(names[0], mask * np.uint8(255))
             if names[1:] and mask.any():
                 try:
-                    pixels = decode(Scene(file).data).pixels
+                    pixels = decode(ImageCache(file).data).pixels
                 except ChangedFile as error:
                     return Failure(file.url, error.cause)
                 box = np.ix_(mask.any(1), mask.any(0))
@@ -109,8 +110,8 @@ class _Painter:
             return image, outline.doubt
 
         files, key = [target.file for target in targets], self.spec.key
-        homes = [self.workspace.weights.url] if self.workspace else []
-        for chunk in gather(files, Extraction(outlines=(self.spec,)), homes, self.workspace):
+        search_paths = [self.workspace.weights.url] if self.workspace else []
+        for chunk in gather(files, Extraction(outlines=(self.spec,)), search_paths, self.workspace):
             yield from chunk.failed
             tasks = zip(chunk.places, chunk.results[FACTS], chunk.results[key], strict=True)
             yield from map_ahead(one, tasks, min(cores(), 4), 8)

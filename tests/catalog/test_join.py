@@ -5,14 +5,14 @@ import simplejpeg
 from helpers import SHARED, needs_shared
 
 from lesion_core.catalog.fingerprint import as_array, fingerprint, near_pairs
-from lesion_core.catalog.groups import with_groups
+from lesion_core.catalog.identity import with_groups
 from lesion_core.catalog.join import join, join_files
 from lesion_core.catalog.listing import File, ids_of, list_files
 from lesion_core.catalog.tables import read_table
 from lesion_core.errors import LesionError
 from lesion_core.imaging.decode import decode
 from lesion_core.imaging.synthetic import draw
-from lesion_core.learning.study import check_labels
+from lesion_core.pipeline.study import check_labels
 from lesion_core.recipes.loading import parse_recipe, read_recipe
 
 

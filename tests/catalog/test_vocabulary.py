@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lesion_core.catalog import vocabulary as words
+from lesion_core.recipes import diagnoses
 
 
 @pytest.mark.parametrize(
@@ -23,13 +24,13 @@ from lesion_core.catalog import vocabulary as words
     ],
 )
 def test_diagnosis(text, code):
-    assert words.diagnosis(text) == code
+    assert diagnoses.diagnosis(text) == code
 
 
 def test_own_classes_keep_their_spelling():
-    assert [words.class_name(t) for t in (" Spitz ", "bcc", "unk")] == ["Spitz", "BCC", "UNK"]
-    assert all(map(words.is_malignant, ["Malignant", "AKIEC"]))
-    assert not any(map(words.is_malignant, ["benign", "NV"]))
+    assert [diagnoses.class_name(t) for t in (" Spitz ", "bcc", "unk")] == ["Spitz", "BCC", "UNK"]
+    assert all(map(diagnoses.is_malignant, ["Malignant", "AKIEC"]))
+    assert not any(map(diagnoses.is_malignant, ["benign", "NV"]))
 
 
 @pytest.mark.parametrize(

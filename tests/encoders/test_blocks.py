@@ -6,10 +6,11 @@ import torch
 from lesion_core.encoders.blocks import declared_layouts
 from lesion_core.encoders.config import Overrides
 from lesion_core.encoders.networks import EncoderModule, block_layouts, create
-from lesion_core.encoders.spec import Encoder, FeatureSpec, ViewSpec, Weights
+from lesion_core.encoders.spec import Encoder, FeatureSpec, ViewSpec
 from lesion_core.errors import LesionError
-from lesion_core.imaging.settings import Imaging
+from lesion_core.recipes.imaging import Imaging
 from lesion_core.store.keys import key_of
+from lesion_core.store.weights import Weights
 
 
 def encoder(name, side=224, **options):

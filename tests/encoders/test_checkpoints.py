@@ -9,13 +9,14 @@ import torch
 
 from lesion_core.encoders import loading
 from lesion_core.encoders.config import Overrides
-from lesion_core.encoders.names import SMALL_CNN
 from lesion_core.encoders.networks import EncoderModule, backbone, to_bytes
-from lesion_core.encoders.spec import Encoder, Weights
-from lesion_core.encoders.weights import file_name, locate, remember, resolve
+from lesion_core.encoders.spec import Encoder
+from lesion_core.encoders.weights import locate, remember, resolve
 from lesion_core.errors import LesionError
-from lesion_core.learning.lessons import store_weights
+from lesion_core.learning.networks.training import store_weights
+from lesion_core.recipes.encoder_names import SMALL_CNN
 from lesion_core.store.keys import checksum
+from lesion_core.store.weights import Weights, file_name
 from lesion_core.store.workspace import Workspace
 
 NAME, SIZE = "test_resnet", (64, 64)

@@ -6,12 +6,13 @@ import timm
 import torch
 
 from lesion_core.encoders import convert, loading
-from lesion_core.encoders.names import TIMM_NAMES
 from lesion_core.encoders.networks import EncoderModule
-from lesion_core.encoders.spec import Encoder, Weights
+from lesion_core.encoders.spec import Encoder
 from lesion_core.encoders.weights import locate, resolve
 from lesion_core.errors import LesionError
 from lesion_core.imaging.synthetic import draw
+from lesion_core.recipes.encoder_names import TIMM_NAMES
+from lesion_core.store.weights import Weights
 
 
 def pixels(size, count=3):

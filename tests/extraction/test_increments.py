@@ -12,7 +12,7 @@ from lesion_core.errors import LesionError
 from lesion_core.extraction.plan import Item, shards
 from lesion_core.extraction.shard import run_shard
 from lesion_core.job import Request
-from lesion_core.upkeep.gc import collect_garbage
+from lesion_core.pipeline.upkeep.gc import collect_garbage
 from lesion_core.use.export import Features
 from lesion_flows.update import dry_run
 

@@ -13,10 +13,10 @@ from lesion_core.catalog.listing import list_files
 from lesion_core.errors import LesionError
 from lesion_core.extraction import compute
 from lesion_core.extraction.shard import run_shard
+from lesion_core.pipeline.upkeep.forget import forget
+from lesion_core.pipeline.upkeep.gc import collect_garbage
 from lesion_core.store.setup import StoredSetup
 from lesion_core.store.workspace import Workspace
-from lesion_core.upkeep.forget import forget
-from lesion_core.upkeep.gc import collect_garbage
 from lesion_core.use.export import Features
 
 

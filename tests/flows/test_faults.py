@@ -18,9 +18,9 @@ from helpers import (
     write_images,
 )
 
-from lesion_core.upkeep.gc import collect_garbage
-from lesion_core.upkeep.status import status
-from lesion_core.upkeep.verify import verify
+from lesion_core.pipeline.upkeep.gc import collect_garbage
+from lesion_core.pipeline.upkeep.status import status
+from lesion_core.pipeline.upkeep.verify import verify
 
 COUNT = 400
 

@@ -10,15 +10,15 @@ import pytest
 from helpers import ROOT, extract_here, job_for, lesion, snapshot
 
 import lesion_flows
-from lesion_core.catalog.groups import token
-from lesion_core.learning.model import Model
+from lesion_core.catalog.identity import token
+from lesion_core.pipeline.upkeep.gc import collect_garbage
+from lesion_core.pipeline.upkeep.status import status
+from lesion_core.pipeline.upkeep.verify import verify
 from lesion_core.store.folder import Folder
-from lesion_core.upkeep.gc import collect_garbage
-from lesion_core.upkeep.status import status
-from lesion_core.upkeep.verify import verify
 from lesion_core.use.export import Features
+from lesion_core.use.model import Model
 from lesion_core.use.prediction import predict
-from lesion_core.use.segmentation import segment_images
+from lesion_core.use.segmentation import segment
 
 CLASSES = ["NV", "BCC", "superficial spreading melanoma"]
 IDS = [token(f"lesion:{40_000 + number}/1") for number in range(18)]
@@ -129,4 +129,4 @@ def test_the_releases_outputs_can_be_written_again(clinic):
     lesion("predict", clinic / "images", "-w", workspace, "-o", clinic / "predictions.csv")
     for name in ("features.parquet", "features.zarr"):
         Features(workspace).export(clinic / name)
-    assert segment_images(clinic / "images/img000_0.jpg", clinic / "masks", roi=True)["images"] == 1
+    assert segment(clinic / "images/img000_0.jpg", clinic / "masks", roi=True)["images"] == 1

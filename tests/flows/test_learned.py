@@ -5,15 +5,15 @@ from helpers import KINDS, extract_here, job_for, write_images, write_labels
 from PIL import Image
 from safetensors.numpy import load_file
 
-from lesion_core.encoders.spec import Weights
 from lesion_core.encoders.weights import locate
 from lesion_core.imaging.synthetic import draw
-from lesion_core.learning.lessons import learn
-from lesion_core.learning.model import Model
-from lesion_core.upkeep.gc import collect_garbage
+from lesion_core.learning.networks.training import learn
+from lesion_core.pipeline.upkeep.gc import collect_garbage
+from lesion_core.store.weights import Weights
 from lesion_core.use.export import Features
+from lesion_core.use.model import Model
 from lesion_core.use.prediction import predict
-from lesion_core.use.segmentation import segment_images
+from lesion_core.use.segmentation import segment
 
 TUNED = {
     "features.tuned": {"learn": "fine-tune", "pooling": "last"},
@@ -64,7 +64,7 @@ def test_training_resumes_from_its_checkpoint_to_the_same_weights(trained, caplo
     (lesson,) = job.study().network_lessons()
     learn(lesson)
     whole = job.specs.lesson(lesson.key)["steps"][0]["weights"]
-    logger = logging.getLogger("lesion_core.learning.finetune")
+    logger = logging.getLogger("lesion_core.learning.networks.finetune")
     logger.addHandler(interrupt := Interrupt())
     with pytest.raises(KeyboardInterrupt):
         learn(lesson)
@@ -123,7 +123,7 @@ def test_masks_of_training_lesions_alone_teach_the_edges(trained, run, tmp_path)
     masks.rename(tmp_path / "gone")
     new = write_images(tmp_path / "new", range(200, 203))
     assert set(predict(new, result["model"]).columns()["prediction"]) <= set(KINDS)
-    assert segment_images(new, tmp_path / "out", trained.workspace)["images"] == 3
+    assert segment(new, tmp_path / "out", trained.workspace)["images"] == 3
     assert extract_here(trained.workspace, new)["computed"] == 3
 
 

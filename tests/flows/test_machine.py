@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from helpers import LESION, lesion
 
-from lesion_core import machine
 from lesion_core.errors import LesionError
+from lesion_core.machine import folders, limits
 
 NO_FOLDER = f"{os.devnull}/home"  # not even root can make it
 GIB = 1 << 30
@@ -58,15 +58,15 @@ def mode(path):
 )
 def test_quotas_of_either_cgroup_version_hold_at_any_depth(tmp_path, monkeypatch, files):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64), raising=False)
-    assert machine.cores(tmp_path) == 64 and machine.memory(tmp_path) > GIB
+    assert limits.cores(tmp_path) == 64 and limits.memory(tmp_path) > GIB
     write(tmp_path, {name: text.replace("HERE", str(tmp_path)) for name, text in files.items()})
-    assert (machine.cores(tmp_path), machine.memory(tmp_path)) == (3, GIB)
+    assert (limits.cores(tmp_path), limits.memory(tmp_path)) == (3, GIB)
 
 
 def test_the_nearest_mount_gives_the_file_system(tmp_path):
     mounts = "1 0 0:1 / / rw - ext4 /dev/sda rw\n2 1 0:2 / /our\\040lab rw - nfs4 host:/ rw"
     write(tmp_path, {"mountinfo": mounts})
-    kinds = [machine.file_system(Path(name), tmp_path) for name in ("/our lab/cache", "/our")]
+    kinds = [limits.file_system(Path(name), tmp_path) for name in ("/our lab/cache", "/our")]
     assert kinds == ["nfs4", "ext4"]
 
 
@@ -78,22 +78,22 @@ def test_an_open_cache_is_closed_but_not_a_folder_with_other_uses(
         folder.mkdir(exist_ok=True)
         folder.chmod(0o755)
     monkeypatch.setenv("LESION_CACHE", str(tmp_path))
-    assert mode(machine.cache_folder("names")) == mode(tmp_path / "servers") == 0o700
+    assert mode(folders.cache_folder("names")) == mode(tmp_path / "servers") == 0o700
     assert mode(tmp_path) == mode(tmp_path / other) == expected
 
 
 def test_a_cache_that_cannot_be_made_says_what_to_do(monkeypatch):
     monkeypatch.setenv("LESION_CACHE", NO_FOLDER)
     with pytest.raises(LesionError, match="Set LESION_CACHE"):
-        machine.cache_folder("weights")
+        folders.cache_folder("weights")
     assert "lesionflow" in lesion("--version").stdout
 
 
 def test_without_a_home_every_library_has_a_folder_and_none_complains(tmp_path):
     unset = "LESION_CACHE PREFECT_HOME MPLCONFIGDIR HF_HOME HF_HUB_CACHE XDG_CACHE_HOME"
     done = python(
-        "import lesion_core.machine, huggingface_hub.constants, matplotlib, prefect.context\n"
-        "print(lesion_core.machine.cache_folder(), huggingface_hub.constants.HF_HUB_CACHE,"
+        "import lesion_core.machine.folders, huggingface_hub.constants, matplotlib, prefect.context\n"
+        "print(lesion_core.machine.folders.cache_folder(), huggingface_hub.constants.HF_HUB_CACHE,"
         " matplotlib.get_cachedir(), prefect.context.get_settings_context().settings.home)",
         **dict.fromkeys(unset.split(), "") | {"HOME": NO_FOLDER, "TMPDIR": str(tmp_path)},
     )
@@ -128,22 +128,22 @@ def unusable_gpu(tmp_path, monkeypatch):
 
 def test_a_gpu_that_torch_cannot_use_is_named_once_and_leaves_every_core_working(unusable_gpu):
     done = python(
-        "import json, sys; from lesion_core import machine\n"
+        "import json, sys; from lesion_core.machine import gpus as machine\n"
         "from lesion_tasks import doctor; from lesion_tasks.cluster import Cluster, Compute\n"
         "with Cluster(Compute()) as cluster: found = [len(cluster.threads()), cluster.power()]\n"
         "try: doctor._devices()\n"
         "except Exception as error: print(json.dumps([*found, 'torch' in sys.modules, str(error)]))"
     )
     workers, power, has_torch, fault = json.loads(done.stdout)
-    assert workers == max(1, min(machine.cores(), machine.memory() // (2 * GIB)))
-    assert power == [machine.cores(), 0] and not has_torch
+    assert workers == max(1, min(limits.cores(), limits.memory() // (2 * GIB)))
+    assert power == [limits.cores(), 0] and not has_torch
     assert fault.startswith("torch cannot use GPU 99 (") and done.stderr == f"{fault}\n"
 
 
 def test_a_gpu_that_torch_calls_available_must_also_run_a_kernel(unusable_gpu):
     done = python(
         "import torch; torch.cuda.is_available = lambda: True\n"
-        "from lesion_core.machine import device; print(device(), device())",
+        "from lesion_core.machine.gpus import device; print(device(), device())",
         CUDA_VISIBLE_DEVICES="99",
     )
     assert done.stdout == "cpu cpu\n" and done.stderr.count("torch cannot use GPU 99") == 1

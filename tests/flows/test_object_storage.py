@@ -23,11 +23,11 @@ from helpers import (
 
 from lesion_core.catalog.listing import list_files
 from lesion_core.errors import LesionError
+from lesion_core.pipeline.upkeep.forget import forget
+from lesion_core.pipeline.upkeep.gc import collect_garbage
+from lesion_core.pipeline.upkeep.status import status
+from lesion_core.pipeline.upkeep.verify import verify
 from lesion_core.store.folder import Folder
-from lesion_core.upkeep.forget import forget
-from lesion_core.upkeep.gc import collect_garbage
-from lesion_core.upkeep.status import status
-from lesion_core.upkeep.verify import verify
 from lesion_core.use.export import Features
 from lesion_core.use.prediction import predict
 

@@ -13,16 +13,16 @@ from helpers import as_json, extract_here, jpeg, lesion, parts, snapshot, write_
 from PIL import Image
 
 from lesion_core.errors import LesionError
-from lesion_core.learning.model import Model
+from lesion_core.pipeline.upkeep.forget import forget
+from lesion_core.pipeline.upkeep.gc import collect_garbage
+from lesion_core.pipeline.upkeep.status import status
+from lesion_core.pipeline.upkeep.verify import verify
 from lesion_core.store.layout import is_own_file
-from lesion_core.upkeep.forget import forget
-from lesion_core.upkeep.gc import collect_garbage
-from lesion_core.upkeep.status import status
-from lesion_core.upkeep.verify import verify
 from lesion_core.use.export import Features
+from lesion_core.use.model import Model
 from lesion_core.use.outputs import is_predictions
 from lesion_core.use.prediction import predict
-from lesion_core.use.segmentation import segment_images
+from lesion_core.use.segmentation import segment
 
 
 def test_predict_replaces_its_own_files_and_no_others(trained, tmp_path):
@@ -62,31 +62,31 @@ def test_segment_leaves_experts_masks_and_corrected_ones_alone(tmp_path):
     assert snapshot(out) == before
     lesion("segment", images, "-o", out, "--overwrite")
     (images / "img002_0.jpg").write_bytes(jpeg(50))
-    assert segment_images(images, out, roi=True)["images"] == 3
+    assert segment(images, out, roi=True)["images"] == 3
     pixels = np.array(Image.open(mask))
     Image.fromarray(pixels).save(mask)  # the same pixels without our mark, as a release wrote them
-    assert segment_images(images, out)["images"] == 3
+    assert segment(images, out)["images"] == 3
     Image.fromarray(255 - pixels).save(mask)
     with pytest.raises(LesionError, match="not as Lesionflow wrote it"):
-        segment_images(images, out)
+        segment(images, out)
 
 
 def test_segment_adds_nothing_to_a_workspaces_masks(trained, tmp_path):
     (masks := tmp_path / "masks").mkdir()
     extract_here(trained.workspace, masks=[masks])
     with pytest.raises(LesionError, match="among the inputs"):
-        segment_images(trained.images, masks, trained.workspace, overwrite=True)
+        segment(trained.images, masks, trained.workspace, overwrite=True)
     assert not snapshot(masks)
 
 
 def test_lesion_regions_in_a_source_are_not_taken_for_images(tmp_path, recipe):
     images = write_images(tmp_path / "images/nevus", range(2)).parent
     for _ in range(2):
-        assert segment_images(images, images, roi=True)["images"] == 2
+        assert segment(images, images, roi=True)["images"] == 2
     result = extract_here(tmp_path / "w", images, recipe=recipe)
     assert (result["images"], result["skipped"]) == (2, {"mask": 2, "lesion region": 2})
     with pytest.raises(LesionError, match="among the inputs"):
-        segment_images(images / "roi", images, roi=True)
+        segment(images / "roi", images, roi=True)
 
 
 def test_export_replaces_only_an_export_that_nobody_has_added_to(trained, tmp_path):

@@ -9,11 +9,11 @@ from helpers import as_json, jpeg, lesion, write_images, write_labels
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lesion_core.catalog.vocabulary import BENIGN, class_name
 from lesion_core.errors import LesionError
 from lesion_core.imaging.decode import decode
 from lesion_core.learning.decision import answer
 from lesion_core.learning.referral import check_named, referred_classes
+from lesion_core.recipes.diagnoses import BENIGN, class_name
 from lesion_core.use.prediction import predict
 
 NAMES = ["nevus", "basal cell carcinoma", "superficial spreading melanoma"]

@@ -11,12 +11,12 @@ from sklearn.ensemble import ExtraTreesClassifier
 
 import lesion_flows
 from lesion_core.errors import LesionError
-from lesion_core.learning.model import Model
 from lesion_core.store.history import History
 from lesion_core.store.keys import checksum
 from lesion_core.store.workspace import Workspace
 from lesion_core.use.evaluation import evaluate
 from lesion_core.use.export import Features
+from lesion_core.use.model import Model
 from lesion_core.use.prediction import predict
 
 

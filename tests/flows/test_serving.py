@@ -12,8 +12,8 @@ import pytest
 from helpers import lesion, marked, parts, start, wait_for, workers, write_images
 
 from lesion_core.errors import LesionError
+from lesion_core.pipeline.upkeep.verify import verify
 from lesion_core.store.workspace import Workspace
-from lesion_core.upkeep.verify import verify
 from lesion_flows.serving import Schedule
 from lesion_tasks.server import server
 

@@ -10,11 +10,11 @@ from PIL import Image
 
 import lesion_flows
 from lesion_core.errors import NewerFormat
+from lesion_core.pipeline.upkeep.forget import forget, readmit
+from lesion_core.pipeline.upkeep.gc import collect_garbage
+from lesion_core.pipeline.upkeep.status import status
+from lesion_core.pipeline.upkeep.verify import verify
 from lesion_core.store.keys import checksum
-from lesion_core.upkeep.forget import forget, readmit
-from lesion_core.upkeep.gc import collect_garbage
-from lesion_core.upkeep.status import status
-from lesion_core.upkeep.verify import verify
 from lesion_core.use.export import Features
 from lesion_core.use.prediction import predict
 

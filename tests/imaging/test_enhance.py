@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from lesion_core.imaging.enhance import enhance
-from lesion_core.imaging.settings import Imaging
 from lesion_core.imaging.synthetic import draw
+from lesion_core.recipes.imaging import Imaging
 
 PHOTO = draw(0, 1)[0]
 

@@ -8,8 +8,8 @@ from helpers import SHARED, needs_shared
 
 from lesion_core.imaging.decode import decode
 from lesion_core.imaging.quality import LEAST_DETAIL, detail
-from lesion_core.imaging.settings import Imaging
 from lesion_core.imaging.synthetic import KINDS, draw
+from lesion_core.recipes.imaging import Imaging
 
 PHOTOS = [draw(kind, 0, shape=(450, 600))[0] for kind in range(len(KINDS))]
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from lesion_core.imaging.contour import rasterize
 from lesion_core.imaging.decode import decode, decode_mask
 from lesion_core.imaging.segment import segment
-from lesion_core.imaging.settings import Segmentation
 from lesion_core.imaging.synthetic import draw
+from lesion_core.recipes.imaging import Segmentation
 
 DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 SHAPE = (300, 400)

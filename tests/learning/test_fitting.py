@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 
+from lesion_core.evaluation.metrics import ClusterBootstrap, balanced_accuracy, measure
 from lesion_core.learning import balance
 from lesion_core.learning.calibration import fit_rule
 from lesion_core.learning.classifiers import fit_classifier
 from lesion_core.learning.dataset import Dataset
 from lesion_core.learning.decision import answer, patient_codes
 from lesion_core.learning.inference import class_scores, classify, log_softmax, reduce, softmax
-from lesion_core.learning.metrics import Resampled, balanced_accuracy, measure
 from lesion_core.learning.reducers import fit_reducer
 from lesion_core.recipes.loading import parse_recipe, read_recipe
 from lesion_core.recipes.schema import Balance, Classifiers, Reduce, System
@@ -103,7 +103,7 @@ def test_figures_agree_with_scikit_learn():
     truth = random.choice(3, 300, p=[0.7, 0.2, 0.1])
     chances = softmax((random.normal(size=(300, 3)) + 1.5 * np.eye(3)[truth]).round())
     called = chances.argmax(1)
-    found = measure(truth, called, chances, list("abc"), Resampled(range(300)))
+    found = measure(truth, called, chances, list("abc"), ClusterBootstrap(range(300)))
     expected = {
         "balanced_accuracy": reference.balanced_accuracy_score(truth, called),
         "accuracy": reference.accuracy_score(truth, called),
@@ -126,7 +126,7 @@ def test_more_pictures_of_the_same_lesions_do_not_narrow_an_interval():
             called[lesions],
             np.eye(2)[called[lesions]],
             ["a", "b"],
-            Resampled(lesions),
+            ClusterBootstrap(lesions),
         )
         return figures["accuracy"]["high"] - figures["accuracy"]["low"]
 
@@ -143,7 +143,7 @@ def test_the_rule_calibrates_refers_and_uses_details_only_when_given():
     dataset, recipe = Dataset(rows, ["MEL", "NV"], []), parse_recipe(read_recipe("demo"))
     rule, test = fit_rule(dataset, recipe, scores[4000:8000]), slice(8000, None)
     alone, informed = (answer(rule, scores[test], c) for c in (None, patient_codes(rows[test])))
-    figures = measure(truth[test], *alone[:2], dataset.classes, Resampled(range(4000)))
+    figures = measure(truth[test], *alone[:2], dataset.classes, ClusterBootstrap(range(4000)))
     assert figures["calibration_error"]["value"] < 0.02
     assert alone.refer[truth[test] == 0].mean() == pytest.approx(0.95, abs=0.025)
     assert (

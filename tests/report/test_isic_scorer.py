@@ -8,11 +8,11 @@ import pytest
 from helpers import jpeg, write_labels
 from PIL import Image
 
-from lesion_core.catalog.vocabulary import ISIC_CLASSES
 from lesion_core.imaging.synthetic import draw
+from lesion_core.recipes.diagnoses import ISIC_CLASSES
 from lesion_core.use.evaluation import evaluate
 from lesion_core.use.prediction import predict
-from lesion_core.use.segmentation import segment_images
+from lesion_core.use.segmentation import segment
 
 scoring = pytest.importorskip("isic_challenge_scoring", reason="its install needs a C compiler")
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -53,7 +53,7 @@ def test_masks(tmp_path):
     for number in range(4):
         image, masks[f"ISIC_000000{number}"] = draw(0, number, shape=(600, 800))
         Image.fromarray(image).save(tmp_path / f"images/ISIC_000000{number}.jpg")
-    segment_images(tmp_path / "images", tmp_path / "ours")
+    segment(tmp_path / "images", tmp_path / "ours")
     overlaps = []
     for name, mask in masks.items():
         Image.fromarray(mask * np.uint8(255)).save(tmp_path / f"truth/{name}_segmentation.png")

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 from lesion_core.errors import LesionError, MissingResults
 from lesion_core.extraction.tables import write_results
+from lesion_core.pipeline.upkeep.erase import rewrite
 from lesion_core.store.locations import absolute
 from lesion_core.store.packing import pack, unpack
 from lesion_core.store.results import ResultSet
 from lesion_core.store.setup import Place, StoredSetup
 from lesion_core.store.workspace import Workspace
-from lesion_core.upkeep.erase import rewrite
 
 KEY = "features-test"
 

@@ -12,7 +12,7 @@ from lesion_core.store.workspace import Workspace
 def status(location: Location) -> dict[str, Any]:
     """Counts of images are as the last run found them. Stored rows are counted now."""
     workspace = Workspace(location)
-    setup = workspace.state("setup", precious=True).latest() or {}
+    setup = workspace.state("setup", replicated=True).latest() or {}
     summary = workspace.state("summary").latest() or {}
     rows = {}
     for name, key in summary.get("features", {}).items():

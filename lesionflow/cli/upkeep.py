@@ -5,21 +5,21 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from lesion_cli import options as o
-from lesion_cli import printing
-from lesion_cli.printing import Result
+from lesionflow.cli import options as o
+from lesionflow.cli import printing
+from lesionflow.cli.printing import Result
 
 
 def status(workspace: o.Workspace, as_json: o.Json = False) -> None:
     """Show counts, failures, models and size."""
-    from lesion_core.upkeep import status
+    from lesion_core.pipeline.upkeep import status
 
     printing.show(status.status(workspace), as_json, printing.status)
 
 
 def verify(workspace: o.Workspace, as_json: o.Json = False) -> None:
     """Check every stored byte, and mark what is damaged for the next run."""
-    from lesion_core.upkeep import verify
+    from lesion_core.pipeline.upkeep import verify
 
     def lines(result: Result) -> Iterator[str]:
         yield "Everything is intact." if result["ok"] else "Damaged:"
@@ -31,7 +31,7 @@ def verify(workspace: o.Workspace, as_json: o.Json = False) -> None:
 
 def gc(workspace: o.Workspace, as_json: o.Json = False) -> None:
     """Merge small parts, and remove what nothing refers to."""
-    from lesion_core.upkeep.gc import collect_garbage
+    from lesion_core.pipeline.upkeep.gc import collect_garbage
 
     def lines(result: Result) -> Iterator[str]:
         text = (
@@ -51,7 +51,7 @@ def forget(
     as_json: o.Json = False,
 ) -> None:
     """Remove a source or a withdrawn image, with its features, masks and pictures."""
-    from lesion_core.upkeep import forget
+    from lesion_core.pipeline.upkeep import forget
 
     def lines(result: Result) -> Iterator[str]:
         if undo:

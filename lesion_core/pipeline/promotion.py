@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from lesion_core.catalog.groups import lesion_ties
+from lesion_core.catalog.identity import lesion_ties
 from lesion_core.errors import UnusableModel
-from lesion_core.learning.model import Model
 from lesion_core.learning.referral import holds_malignancy
-from lesion_core.learning.study import Study
+from lesion_core.pipeline.study import Study
 from lesion_core.report.private import write_private_page
 from lesion_core.store.history import History
+from lesion_core.use.model import Model
 from lesion_core.use.prediction import predict_files
 
 

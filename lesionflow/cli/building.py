@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from lesion_cli import options as o
-from lesion_cli import printing
+from lesionflow.cli import options as o
+from lesionflow.cli import printing
 
 _SHORTCUTS = {"precision": "precision", "paper": "paper_compare", "refit": "refit"}
 

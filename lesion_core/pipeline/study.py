@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from lesion_core.catalog.groups import with_groups
+from lesion_core.catalog.identity import with_groups
 from lesion_core.catalog.join import Catalog
 from lesion_core.catalog.listing import File
 from lesion_core.encoders.spec import FACTS, Extraction, FeatureSpec, ViewSpec
 from lesion_core.errors import LesionError
-from lesion_core.extraction.passes import Pass
+from lesion_core.extraction.passes import ExtractionPlan
 from lesion_core.extraction.specs import EDGE_BACKBONE
 from lesion_core.learning.dataset import (
     Dataset,
@@ -21,7 +21,7 @@ from lesion_core.learning.dataset import (
     paper_dataset,
     split_images,
 )
-from lesion_core.learning.lessons import Lesson, exposure, find_masks, has_leaked
+from lesion_core.learning.networks.training import Lesson, exposure, find_masks, has_leaked
 from lesion_core.learning.reductions import TRAIN_VERSION
 from lesion_core.learning.referral import check_named, holds_malignancy, referred_classes
 from lesion_core.learning.split import Ledger, given_roles
@@ -134,7 +134,7 @@ class Study:
     def features(self, dataset: Dataset) -> dict[str, list[FeatureSpec]]:
         return self.specs.features(self._apart(dataset))
 
-    def second_pass(self) -> Pass:
+    def second_pass(self) -> ExtractionPlan:
         """Augmented views of training images, and features that only some images need."""
         rows: dict[str, list[Row]] = {}
         for experiment in self.experiments() + self.refits():
@@ -142,7 +142,7 @@ class Study:
                 rows[key] = rows.get(key, []) + wanted
         sets = (self.features(dataset) for dataset in self.datasets + self.refit_datasets)
         specs = [spec for features in sets for own in features.values() for spec in own]
-        return Pass(self.workspace, Extraction.of(specs), self.job.files, rows)
+        return ExtractionPlan(self.workspace, Extraction.of(specs), self.job.files, rows)
 
     def evaluated_id(self) -> str:
         recipe = self.recipe.model_dump(
@@ -179,7 +179,7 @@ class Study:
         return work + ([] if self.is_trained() else ["train: no model has these labels and recipe"])
 
     def conclude(self) -> dict[str, Any]:
-        from lesion_core.learning.promotion import conclude
+        from lesion_core.pipeline.promotion import conclude
 
         return conclude(self)
 

@@ -11,7 +11,9 @@ from lesion_core.store.folder import Folder
 from lesion_core.store.keys import checksum
 
 
-def seal(folder: Folder, stem: str, suffix: str, data: bytes, *, durable: bool = True) -> str:
+def write_checksummed(
+    folder: Folder, stem: str, suffix: str, data: bytes, *, durable: bool = True
+) -> str:
     name = f"{stem}.{checksum(data)}.{suffix}"
     folder.write(name, data, durable=durable)
     return name
@@ -35,16 +37,16 @@ def read_intact(folder: Folder) -> dict[str, bytes]:
 class Document:
     """A value that changes. Writers that overlap leave a version each, for readers to merge."""
 
-    def __init__(self, folder: Folder, suffix: str = "json", *, precious: bool = False) -> None:
+    def __init__(self, folder: Folder, suffix: str = "json", *, replicated: bool = False) -> None:
         self.folder = folder
         self.suffix = suffix
-        self.precious = precious  # it cannot be computed again, so it is stored twice
+        self.replicated = replicated  # it cannot be computed again, so it is stored twice
         self._read: list[str] = []
 
     def versions(self) -> list[bytes]:
         """Oldest first."""
         intact = read_intact(self.folder)
-        if self.precious and not intact and self.folder.names() and not read_intact(self.folder):
+        if self.replicated and not intact and self.folder.names() and not read_intact(self.folder):
             raise LesionError(
                 f"Every copy in {self.folder.url} is damaged. Restore that folder from a backup."
             )
@@ -59,8 +61,10 @@ class Document:
         """Store a new version, then drop those that this handle has read."""
         numbers = [int(name[:8]) for name in self.folder.names() if name[:8].isdigit()]
         stem = f"{max(numbers, default=0) + 1:08d}"
-        copies = "ab" if self.precious else "a"
-        written = [seal(self.folder, stem + copy, self.suffix, data) for copy in copies]
+        copies = "ab" if self.replicated else "a"
+        written = [
+            write_checksummed(self.folder, stem + copy, self.suffix, data) for copy in copies
+        ]
         for name in self._read:
             if name not in written:
                 self.folder.remove(name)

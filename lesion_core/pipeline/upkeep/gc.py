@@ -4,19 +4,19 @@ import time
 from typing import Any
 
 from lesion_core.catalog.collection import Collection
-from lesion_core.encoders.spec import FACTS, FAILURES, Weights
-from lesion_core.encoders.weights import file_name
+from lesion_core.encoders.spec import FACTS, FAILURES
 from lesion_core.extraction.specs import Specs
-from lesion_core.learning.model import CARD, read_card
+from lesion_core.pipeline.upkeep.erase import rewrite
+from lesion_core.pipeline.upkeep.migrate import migrate
+from lesion_core.pipeline.upkeep.status import size_of
 from lesion_core.recipes.loading import parse_recipe
 from lesion_core.store.history import History
 from lesion_core.store.locations import Location
 from lesion_core.store.packing import unpack
 from lesion_core.store.results import ResultSet, array_of
+from lesion_core.store.weights import Weights, file_name
 from lesion_core.store.workspace import Workspace
-from lesion_core.upkeep.erase import rewrite
-from lesion_core.upkeep.migrate import migrate
-from lesion_core.upkeep.status import size_of
+from lesion_core.use.model import CARD, read_card
 
 _GRACE = 24 * 3600  # on object storage, a flow on another machine may still commit its files
 

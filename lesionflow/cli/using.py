@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from lesion_cli import options as o
-from lesion_cli import printing
+from lesionflow.cli import options as o
+from lesionflow.cli import printing
 
 
 def predict(
@@ -82,12 +82,12 @@ def segment(
 ) -> None:
     """Write each image's mask. A workspace lends its settings and its learned edges."""
     from lesion_core.recipes.loading import Changes
-    from lesion_core.use.segmentation import segment_images
+    from lesion_core.use.segmentation import segment
     from lesion_tasks.progress import progress
 
     changes = Changes(recipe, settings=o.settings_of(settings))
     with progress("Segment") as update:
-        result = segment_images(
+        result = segment(
             images,
             output,
             workspace,

@@ -31,7 +31,7 @@ def figure(values: np.ndarray) -> Figure:
     return {"value": value, "low": min(value, float(low)), "high": max(value, float(high))}
 
 
-class Resampled:
+class ClusterBootstrap:
     """How often each row counts: once in the first column, then in each draw of lesions."""
 
     def __init__(self, groups: Any) -> None:
@@ -77,7 +77,7 @@ def measure(
     decisions: np.ndarray,
     probabilities: np.ndarray,
     classes: list[str],
-    draws: Resampled,
+    draws: ClusterBootstrap,
 ) -> dict[str, Any]:
     """Averages are over the classes that have rows, each counting alike."""
     size = len(classes)

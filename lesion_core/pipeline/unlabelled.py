@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from lesion_core.extraction.passes import Pass
+from lesion_core.extraction.passes import ExtractionPlan
 from lesion_core.job import Job
-from lesion_core.learning.model import Model
 from lesion_core.store.history import History
+from lesion_core.use.model import Model
 from lesion_core.use.prediction import predict_files
 
 FILE = "predictions/unlabelled.csv"
@@ -17,11 +17,13 @@ def _unlabelled(job: Job) -> tuple[Model | None, Any]:
     return Model(job.workspace.models.url_of(current)) if current else None, rows
 
 
-def current_model_pass(job: Job) -> Pass:
+def current_model_pass(job: Job) -> ExtractionPlan:
     """The current model may need other features than the recipe does now."""
     model, rows = _unlabelled(job)
     files = [job.listing.files[at] for at in rows.index] if model else []
-    return Pass(job.workspace, model.extraction if model else job.specs.extraction(), files)
+    return ExtractionPlan(
+        job.workspace, model.extraction if model else job.specs.extraction(), files
+    )
 
 
 def write_predictions(job: Job) -> dict[str, Any]:

@@ -8,23 +8,23 @@ import pandas as pd
 
 from lesion_core import __version__
 from lesion_core.catalog.fingerprint import as_array
-from lesion_core.catalog.groups import lesion_ties
-from lesion_core.catalog.vocabulary import class_name
-from lesion_core.encoders.names import short_name
+from lesion_core.catalog.identity import lesion_ties
 from lesion_core.encoders.spec import Extraction
 from lesion_core.encoders.weights import publish
 from lesion_core.errors import MissingResults
-from lesion_core.learning.assessment import Assessed
+from lesion_core.evaluation.assessment import Assessed
 from lesion_core.learning.dataset import grouping, stored_rows
 from lesion_core.learning.inference import Fitted
-from lesion_core.learning.model import detail_limit, save_model
 from lesion_core.learning.novelty import fit_novelty
-from lesion_core.learning.study import Study
 from lesion_core.learning.systems import Experiment, shared_reductions
+from lesion_core.pipeline.study import Study
+from lesion_core.recipes.diagnoses import class_name
+from lesion_core.recipes.encoder_names import short_name
 from lesion_core.recipes.schema import Recipe, System
 from lesion_core.store.history import now
 from lesion_core.store.packing import unpack
 from lesion_core.store.results import ResultSet
+from lesion_core.use.model import detail_limit, save_model
 
 _NOVELTY_ROWS = 4000
 _LIBRARIES = ("numpy", "opencv-python-headless", "scikit-learn", "timm", "torch", "zarr")

@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from lesion_core.encoders.spec import Extraction
-from lesion_core.extraction.passes import Pass
-from lesion_core.imaging.settings import EDGE_SIZE
+from lesion_core.extraction.passes import ExtractionPlan
 from lesion_core.job import Job
+from lesion_core.recipes.imaging import EDGE_SIZE
 
 if TYPE_CHECKING:
-    from lesion_core.learning.lessons import Lesson
+    from lesion_core.learning.networks.training import Lesson
 
 # Milliseconds for 224x224 pixels on one core of a recent server.
 _COSTS = {"mobilenet": 4, "densenet121": 25, "resnet50": 35, "vgg16": 65, "vgg19": 80, "edges": 3}
@@ -43,7 +43,7 @@ def estimate(job: Job) -> Estimate:
             if recipe.features[name].learn == "frozen"
         ]
         wanted = dict.fromkeys((spec.key for spec in frozen), rows)
-        work = Pass(job.workspace, Extraction.of(frozen), job.files, wanted)
+        work = ExtractionPlan(job.workspace, Extraction.of(frozen), job.files, wanted)
     costs = {
         spec.key: _cost(spec.encoder.weights.architecture, spec.encoder.size) * spec.flips
         for spec in work.extraction.features

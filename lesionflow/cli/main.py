@@ -11,10 +11,10 @@ from typing import Annotated, Any
 
 import typer
 
-from lesion_cli import building, starting, upkeep, using
 from lesion_core import __version__
 from lesion_core.errors import describe
-from lesion_core.machine import collect_less_often
+from lesion_core.machine.processes import collect_less_often
+from lesionflow.cli import building, starting, upkeep, using
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS: dict[str, list[Any]] = {

@@ -5,12 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from lesion_core.learning.calibration import fit_rule
-from lesion_core.learning.dataset import Dataset, with_targets
-from lesion_core.learning.decision import Answer, adjusted, answer, patient_codes
-from lesion_core.learning.inference import Fitted
-from lesion_core.learning.metrics import (
-    Resampled,
+from lesion_core.evaluation.metrics import (
+    ClusterBootstrap,
     balanced_accuracy,
     balanced_loss,
     curves,
@@ -18,6 +14,10 @@ from lesion_core.learning.metrics import (
     mean_of_classes,
     measure,
 )
+from lesion_core.learning.calibration import fit_rule
+from lesion_core.learning.dataset import Dataset, with_targets
+from lesion_core.learning.decision import Answer, adjusted, answer, patient_codes
+from lesion_core.learning.inference import Fitted
 from lesion_core.learning.systems import Experiment, Scored, train_system
 from lesion_core.recipes.schema import System
 
@@ -53,7 +53,7 @@ def assess(experiment: Experiment, system: System, scored: Scored) -> Assessed:
     seen, unseen = np.split(scored.scores, [len(validation)])
     rule, truth = fit_rule(dataset, recipe, seen), dataset.targets(validation)
     given = answer(rule, unseen)
-    draws = Resampled(test["group"])
+    draws = ClusterBootstrap(test["group"])
     steps = [scores[len(validation) :] for scores in scored.steps]
     figures: dict[str, Any] = {
         "name": system.title,
@@ -77,7 +77,7 @@ def in_depth(
     rows: pd.DataFrame, classes: list[str], rule: Fitted, scores: np.ndarray
 ) -> dict[str, Any]:
     """`rows` has label, group, age, sex, site and source. Headline figures use the image alone."""
-    truth, draws = pd.Index(classes).get_indexer(rows["label"]), Resampled(rows["group"])
+    truth, draws = pd.Index(classes).get_indexer(rows["label"]), ClusterBootstrap(rows["group"])
     codes, alone = patient_codes(rows), answer(rule, scores)
 
     def figures(given: Answer) -> dict[str, Any]:
@@ -119,7 +119,7 @@ def _by_slice(
         own = (values == value).to_numpy()
         if rows["group"][own].nunique() < FEWEST_LESIONS:
             continue
-        draws = Resampled(rows["group"][own])
+        draws = ClusterBootstrap(rows["group"][own])
         recalls = draws.recalls(truth[own], decisions[own], truth.max() + 1)
         found[value] = {
             "images": int(own.sum()),
@@ -137,13 +137,13 @@ def _by_step(dataset: Dataset, steps: list[np.ndarray]) -> list[dict[str, Any]]:
     for step, scores in zip(dataset.steps, steps, strict=True):
         if len(rows := with_targets(test, step)):
             truth, own = rows["target"].to_numpy(), np.exp(scores[rows.index])
-            names, draws = list(step.branches), Resampled(rows["group"])
+            names, draws = list(step.branches), ClusterBootstrap(rows["group"])
             figures = measure(truth, own.argmax(1), own, names, draws)
             found.append({"name": step.name, "roc": curves(truth, own, names)["roc"]} | figures)
     return found
 
 
-def _steps_apart(dataset: Dataset, steps: list[np.ndarray], draws: Resampled) -> Any:
+def _steps_apart(dataset: Dataset, steps: list[np.ndarray], draws: ClusterBootstrap) -> Any:
     """Each class's recall at its last step alone, which forgives the mistakes of earlier ones."""
     labels, recalls = dataset.part("test")["label"].to_numpy(), []
     for step, scores in zip(dataset.steps, steps, strict=True):

@@ -14,15 +14,18 @@ import pandas as pd
 from lesion_core.catalog import sources
 from lesion_core.catalog.listing import File
 from lesion_core.catalog.vocabulary import match_key
-from lesion_core.encoders.names import EDGES
-from lesion_core.encoders.spec import ViewSpec, Weights
-from lesion_core.encoders.weights import file_name, locate, remember
+from lesion_core.encoders.spec import ViewSpec
+from lesion_core.encoders.weights import locate, remember
 from lesion_core.errors import LesionError, MissingResults, UnreadableImage
-from lesion_core.imaging.settings import EDGE_SIZE
 from lesion_core.learning.dataset import Dataset
-from lesion_core.machine import device, map_ahead, scratch_folder
+from lesion_core.machine.folders import scratch_folder
+from lesion_core.machine.gpus import device
+from lesion_core.machine.processes import map_ahead
+from lesion_core.recipes.encoder_names import EDGES
+from lesion_core.recipes.imaging import EDGE_SIZE
 from lesion_core.recipes.schema import Recipe
 from lesion_core.store.packing import pack
+from lesion_core.store.weights import Weights, file_name
 from lesion_core.store.workspace import Workspace
 
 Mask = tuple[str, str]  # source and path
@@ -134,7 +137,7 @@ def learn(lesson: Lesson, threads: int = 1) -> None:
     torch.set_num_threads(threads)
     workspace = Workspace(lesson.workspace)
     if lesson.masks is None:
-        from lesion_core.learning.finetune import fit_networks, source_size
+        from lesion_core.learning.networks.finetune import fit_networks, source_size
 
         contents = list(dict.fromkeys(lesson.dataset.part("train", "validation")["content"]))
         pixels = _views(lesson, workspace, contents, source_size(lesson))
@@ -162,7 +165,7 @@ def _views(
     """The plain view of each image, in a scratch file: they may not fit in memory."""
     import torch
 
-    from lesion_core.extraction.compute import Scene
+    from lesion_core.extraction.compute import ImageCache
     from lesion_core.extraction.tables import read_outlines
 
     spec = lesson.view.outline
@@ -171,8 +174,8 @@ def _views(
         raise MissingResults("Outlines of training images are missing or damaged.")
 
     def view(content: str) -> np.ndarray:
-        scene = Scene(lesson.files[content], {spec.key: outlines[content]} if spec else None)
-        return scene.view(lesson.view, size)
+        cache = ImageCache(lesson.files[content], {spec.key: outlines[content]} if spec else None)
+        return cache.view(lesson.view, size)
 
     return DiskArray(map_ahead(view, contents, torch.get_num_threads(), 64), (*size, 3), np.uint8)
 

@@ -7,12 +7,12 @@ from lesion_core.catalog.collection import Collection
 from lesion_core.catalog.listing import existing, ids_of, list_files
 from lesion_core.catalog.vocabulary import match_key
 from lesion_core.errors import LesionError
-from lesion_core.learning.model import CARD, Model
+from lesion_core.pipeline.upkeep.erase import erase_results
+from lesion_core.pipeline.upkeep.migrate import migrate
 from lesion_core.store.locations import Location, absolute
 from lesion_core.store.packing import unpack
 from lesion_core.store.workspace import Workspace
-from lesion_core.upkeep.erase import erase_results
-from lesion_core.upkeep.migrate import migrate
+from lesion_core.use.model import CARD, Model
 
 
 def forget(location: Location, targets: Sequence[Location]) -> dict[str, Any]:

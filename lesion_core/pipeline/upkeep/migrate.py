@@ -14,7 +14,8 @@ import pyarrow as pa
 from lesion_core.catalog.listing import File
 from lesion_core.encoders.spec import FACTS
 from lesion_core.errors import LesionError, NewerFormat, UnreadableFile, UnreadableImage
-from lesion_core.machine import cores, map_ahead
+from lesion_core.machine.limits import cores
+from lesion_core.machine.processes import map_ahead
 from lesion_core.store import disk
 from lesion_core.store.layout import MARKER
 from lesion_core.store.results import ResultSet
@@ -47,10 +48,10 @@ def _close_to_others(workspace: Workspace, _files: Sequence[File]) -> bool:
 def _examine_images(workspace: Workspace, files: Sequence[File]) -> bool:
     """Add each image's `detail` to its facts. Format 1 ignored colour profiles and stated bit
     depths, so the results of the images that have one are withdrawn."""
-    from lesion_core.extraction.compute import Scene
+    from lesion_core.extraction.compute import ImageCache
     from lesion_core.extraction.tables import schema_of
     from lesion_core.imaging.decode import is_converted
-    from lesion_core.upkeep.erase import erase_results
+    from lesion_core.pipeline.upkeep.erase import erase_results
 
     facts, by_content = ResultSet(workspace.results(FACTS)), {file.content: file for file in files}
     rows = facts.by_content()
@@ -58,9 +59,9 @@ def _examine_images(workspace: Workspace, files: Sequence[File]) -> bool:
 
     def examine(content: str) -> tuple[str, dict[str, Any] | None]:
         """The new facts: none if the results are outdated, and empty if it cannot be told."""
-        scene = Scene(by_content[content])
+        cache = ImageCache(by_content[content])
         try:
-            return content, None if is_converted(scene.data) else scene.facts()
+            return content, None if is_converted(cache.data) else cache.facts()
         except UnreadableImage:
             return content, None
         except UnreadableFile:
@@ -85,7 +86,7 @@ def _examine_images(workspace: Workspace, files: Sequence[File]) -> bool:
 def _rewrite_models(workspace: Workspace, _files: Sequence[File]) -> bool:
     """Move the hashes of lesion ids, which can be guessed, out of each model."""
     from lesion_core.catalog.collection import Collection
-    from lesion_core.learning.model import Model, detail_limit, save_model
+    from lesion_core.use.model import Model, detail_limit, save_model
 
     facts, collection = ResultSet(workspace.results(FACTS)).by_content(), Collection(workspace)
     files = collection.everything.files + collection.departed.read()

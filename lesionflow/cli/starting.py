@@ -8,9 +8,9 @@ from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
-from lesion_cli import options as o
-from lesion_cli import printing
-from lesion_cli.printing import Result
+from lesionflow.cli import options as o
+from lesionflow.cli import printing
+from lesionflow.cli.printing import Result
 
 
 def recipes(

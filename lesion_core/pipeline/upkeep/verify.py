@@ -4,18 +4,18 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from lesion_core.encoders.spec import Weights
-from lesion_core.encoders.weights import file_name, locate
+from lesion_core.encoders.weights import locate
 from lesion_core.errors import LesionError, NewerFormat
-from lesion_core.learning.model import CARD, Model
+from lesion_core.store.checksummed import is_intact, read_intact
 from lesion_core.store.folder import Folder
 from lesion_core.store.keys import checksum
 from lesion_core.store.locations import Location
 from lesion_core.store.packing import unpack
 from lesion_core.store.results import ResultSet, array_of
-from lesion_core.store.sealed import is_intact, read_intact
 from lesion_core.store.setup import StoredSetup
+from lesion_core.store.weights import Weights, file_name
 from lesion_core.store.workspace import Workspace
+from lesion_core.use.model import CARD, Model
 
 Damage = tuple[str, str]  # where, and what becomes of it
 
@@ -89,9 +89,9 @@ def _weights(workspace: Workspace) -> Iterator[Damage]:
         yield workspace.weights.url_of(name), remedy
 
 
-def _restore(weights: Weights, folder: Folder, *homes: str) -> bool:
+def _restore(weights: Weights, folder: Folder, *search_paths: str) -> bool:
     try:
-        folder.write(file_name(weights), locate(weights, homes).read_bytes())
+        folder.write(file_name(weights), locate(weights, search_paths).read_bytes())
     except LesionError:
         return False
     return True

@@ -11,18 +11,18 @@ import numpy as np
 from lesion_core.catalog.fingerprint import as_array, near_pairs
 from lesion_core.encoders.loading import require_weights
 from lesion_core.encoders.spec import Extraction
-from lesion_core.encoders.weights import file_name
 from lesion_core.errors import LesionError, UnusableModel
 from lesion_core.imaging.quality import LEAST_DETAIL
 from lesion_core.learning.inference import Fitted, class_scores, reduce, step_scores
 from lesion_core.learning.novelty import unfamiliarity
 from lesion_core.learning.referral import referred_classes
+from lesion_core.store.checksummed import Document, is_intact, write_checksummed
 from lesion_core.store.folder import Folder
 from lesion_core.store.keys import key_of
 from lesion_core.store.layout import MARKER
 from lesion_core.store.locations import Location, exists
 from lesion_core.store.packing import pack, unpack
-from lesion_core.store.sealed import Document, is_intact, seal
+from lesion_core.store.weights import file_name
 from lesion_core.store.workspace import FORMAT, Workspace, read_versioned
 
 CARD = "model.json"
@@ -59,7 +59,7 @@ def save_model(
     weights = {file_name(encoder.weights) for encoder in encoders}
     for own in weights - set(folder.names()):
         folder.share(workspace.weights, own)
-    stored = seal(folder, "parameters", "npz", pack(parameters))
+    stored = write_checksummed(folder, "parameters", "npz", pack(parameters))
     card = json.loads(json.dumps({"format": FORMAT, **card, "parameters": stored}))
     folder.write(CARD, json.dumps(card | {"checksum": key_of(card)}, indent=1).encode())
     for own in set(folder.names()) - {CARD, stored, *weights}:
@@ -74,7 +74,7 @@ def detail_limit(facts: Iterable[Mapping[str, Any]]) -> float:
 
 
 def _ids_document(workspace: Workspace, model: str) -> Document:
-    return workspace.state(f"seen/{model}", precious=True)
+    return workspace.state(f"seen/{model}", replicated=True)
 
 
 def _from_format_1(card: dict[str, Any], parameters: Fitted) -> None:

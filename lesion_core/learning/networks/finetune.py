@@ -14,17 +14,18 @@ from torch import Tensor, nn
 
 from lesion_core.encoders.blocks import blocks_of
 from lesion_core.encoders.networks import Normalise, backbone, to_bytes
-from lesion_core.encoders.spec import Weights
 from lesion_core.encoders.weights import locate
+from lesion_core.evaluation.metrics import balanced_loss
 from lesion_core.imaging.views import augment, recolour, resize, view_seed
 from lesion_core.learning import balance
 from lesion_core.learning.dataset import rows_key, stored_rows
 from lesion_core.learning.hierarchy import Scorer, fit_steps
-from lesion_core.learning.lessons import Lesson, store_weights
-from lesion_core.learning.metrics import balanced_loss
-from lesion_core.machine import device, has_bfloat16, map_ahead
+from lesion_core.learning.networks.training import Lesson, store_weights
+from lesion_core.machine.gpus import device, has_bfloat16
+from lesion_core.machine.processes import map_ahead
 from lesion_core.store.keys import key_of
 from lesion_core.store.packing import pack, unpack
+from lesion_core.store.weights import Weights
 from lesion_core.store.workspace import Workspace
 
 log = logging.getLogger(__name__)

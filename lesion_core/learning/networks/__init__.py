@@ -1,0 +1,1 @@
+"""Training neural networks: fine-tuned encoders, and the edge network."""

@@ -1,0 +1,1 @@
+"""What this machine has: folders to write in, cores, memory and GPUs."""

@@ -1,0 +1,1 @@
+"""Planning a run; making, promoting and erasing models; upkeep."""

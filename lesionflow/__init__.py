@@ -1,0 +1,1 @@
+"""Lesionflow."""
