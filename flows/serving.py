@@ -99,7 +99,7 @@ def serve(
 
 @contextmanager
 def _stopped_by_signals() -> Iterator[None]:
-    """Only the first signal interrupts, so that a second cannot cut the clearing up short."""
+    """Interrupt on the first signal only, so that a second cannot cut the clean-up short."""
     numbers = signal.SIGINT, signal.SIGTERM
 
     def stop(*_: object) -> None:
@@ -139,7 +139,7 @@ def _serve(running: Server, deployment: Any) -> None:
     from prefect import get_client
     from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
-    # The loop tries again by itself, and must not be slow to stop.
+    # The polling loop does its own retries, and the client's would delay a shutdown.
     impatient = temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 1})
     with connected(running), impatient, get_client(sync_client=True) as client:
         runs = _Runs(client, deployment.apply(), running)
@@ -156,21 +156,22 @@ def _serve(running: Server, deployment: Any) -> None:
                 client.pause_deployment(runs.deployment)
 
 
-def _run_in_child(identity: str, whose_server: str) -> None:
+def _run_in_child(run_id: str, whose_server: str) -> None:
     from lesion_flows.scheduled import run_for_parent
 
     with for_own_server() if whose_server == "own" else nullcontext():
-        run_for_parent(identity)
+        run_for_parent(run_id)
 
 
 class _Runs:
-    """A deployment's runs, one at a time. Each has a process, which takes its memory with it."""
+    """Execute a deployment's runs one at a time, each in a new process so that memory is freed."""
 
     def __init__(self, client: Any, deployment: UUID, running: Server) -> None:
         self.client, self.deployment, self.server = client, deployment, running
         self.current: tuple[UUID, subprocess.Popen[bytes], Any] | None = None
 
     def begin(self) -> None:
+        """Mark runs that an earlier server left unfinished as crashed, and request a run now."""
         from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 
         unfinished = {"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}}
@@ -192,7 +193,10 @@ class _Runs:
                 answered = True
             except httpx.HTTPError as error:
                 if self.server.log and isinstance(error, httpx.ConnectError):
-                    raise LesionError(f"Prefect's server died: see {self.server.log}.") from error
+                    raise LesionError(
+                        f"Prefect's server died, so no run can start. See {self.server.log}, "
+                        "then start `lesion serve` again."
+                    ) from error
                 if answered:
                     kind = type(error).__name__  # its text may hold the address's credentials
                     log.warning("Cannot use %s (%s): trying again.", self.server.shown, kind)
@@ -200,14 +204,14 @@ class _Runs:
             time.sleep(_POLL_SECONDS)
 
     def close(self, reason: str | None = None) -> None:
-        """Wait for the current run's process, or stop it for a `reason`, and say how it ended."""
+        """End the current run and log its state. A `reason` marks it cancelled if unfinished."""
         from prefect.exceptions import ObjectNotFound
 
         from lesion_flows.scheduled import STOP_SECONDS
 
         if self.current is None:
             return
-        identity, process, output = self.current
+        run_id, process, output = self.current
         assert process.stdin
         process.stdin.close()
         with suppress(subprocess.TimeoutExpired):
@@ -216,19 +220,19 @@ class _Runs:
             os.killpg(process.pid, signal.SIGKILL)
         status = process.wait()
         with suppress(ObjectNotFound):
-            state = self.client.read_flow_run(identity).state
+            state = self.client.read_flow_run(run_id).state
             if reason and not (state.is_completed() or state.is_failed()):
-                state = self._set(identity, "CANCELLED", reason)
+                state = self._set(run_id, "CANCELLED", reason)
             elif not state.is_final():
                 output.seek(0)
                 cause = output.read().strip().rpartition("\n")[2]
-                state = self._set(identity, "CRASHED", f"Exit status {status}. {cause}".strip())
+                state = self._set(run_id, "CRASHED", f"Exit status {status}. {cause}".strip())
             log.info("%s %s: %s", time.strftime("%F %T"), state.name, state.message)
         self.current = None
         output.close()
 
     def _poll(self) -> None:
-        """Of the runs that are due, the latest starts, unless one is going. None is queued."""
+        """Start the latest run that is due, unless one is in progress. Skip the other due runs."""
         due = self.client.get_scheduled_flow_runs_for_deployments(
             [self.deployment], scheduled_before=datetime.now(UTC)
         )
@@ -242,26 +246,26 @@ class _Runs:
         for run in due:
             self._set(run.id, "CANCELLED", "Another run took its place.", name="Skipped")
 
-    def _start(self, identity: UUID) -> None:
+    def _start(self, run_id: UUID) -> None:
         from prefect.states import Pending
 
-        if self.client.set_flow_run_state(identity, Pending()).status.value != "ACCEPT":
+        if self.client.set_flow_run_state(run_id, Pending()).status.value != "ACCEPT":
             return
         output = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         whose = "own" if self.server.log else "given"
         process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _CHILD, str(identity), whose],
+            [sys.executable, "-P", "-c", _CHILD, str(run_id), whose],
             env=os.environ | self.server.environment,
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=None if os.environ.get("LESION_DEBUG") else output,
             start_new_session=True,
         )
-        self.current = identity, process, output
+        self.current = run_id, process, output
 
-    def _set(self, identity: UUID, kind: str, message: str, name: str | None = None) -> Any:
+    def _set(self, run_id: UUID, kind: str, message: str, name: str | None = None) -> Any:
         from prefect.states import State, StateType
 
         state: Any = State(type=StateType(kind), name=name, message=message)
-        self.client.set_flow_run_state(identity, state, force=True)
+        self.client.set_flow_run_state(run_id, state, force=True)
         return state

@@ -12,18 +12,18 @@ class UnreadableImage(LesionError):
 
 
 class UnreadableFile(LesionError):
-    """Storage did not give a file's bytes. That says nothing about the picture, and may pass."""
+    """A file could not be read from storage. The picture may be fine, and a retry may work."""
 
     def __init__(self, url: str, cause: str) -> None:
         super().__init__(url, cause)
         self.url, self.cause = url, cause
 
     def __str__(self) -> str:
-        return f"{self.url} cannot be read ({self.cause}). Mend that and run the command again."
+        return f"{self.url} cannot be read ({self.cause}). Fix that and run the command again."
 
 
 class UnusableModel(LesionError):
-    """A model's files are whole, but it cannot give right answers here."""
+    """A model's files are intact, but it cannot predict correctly here."""
 
 
 class MissingResults(LesionError):
@@ -35,7 +35,7 @@ class NewerFormat(LesionError):
 
 
 def describe(error: BaseException) -> str:
-    """Any error as one message."""
+    """Turn any exception into a message for the user."""
     if isinstance(error, LesionError):
         return str(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -43,7 +43,7 @@ def describe(error: BaseException) -> str:
             f"The disk is full ({error.strerror}). Free some space and run the command again: "
             "all finished work is kept."
         )
-    if any(type(own).__module__.startswith("botocore") for own in (error, error.__cause__)):
+    if any(type(raised).__module__.startswith("botocore") for raised in (error, error.__cause__)):
         return (
             f"Object storage failed: {str(error).rstrip('.')}. Check the bucket's name, "
             "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL."

@@ -26,18 +26,18 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 # On a cluster, workers also die when their jobs expire or their nodes are taken away.
 _MOST_DEATHS, _MOST_REMOTE_DEATHS = 4, 16
-_LOOK_SECONDS, _FETCH_SECONDS = 1, 60
+_POLL_SECONDS, _FETCH_SECONDS = 1, 60
 _MORE_MEMORY = {
     "local": "Try fewer --workers",
     "scheduler": "Give each worker more, with `dask worker --memory-limit`",
     "slurm": "Raise `memory` in the cluster file",
     "kubernetes": "Raise the workers' memory in the manifest",
 }
-_GONE = "The Dask scheduler is gone. All finished work is kept."
+_GONE = "The Dask scheduler is gone. Run the command again: all finished work is kept."
 
 
 class Died:
-    """In place of a result: the worker died while this call was running or waiting there."""
+    """The result of a call whose worker died while it was running or queued there."""
 
 
 class _Call(NamedTuple):
@@ -46,7 +46,7 @@ class _Call(NamedTuple):
 
 
 class Cluster:
-    """Nothing starts until it is needed. `locations` are what every worker must be able to see."""
+    """A Dask cluster that starts on first use. Every worker must be able to see `locations`."""
 
     def __init__(
         self, compute: Compute, locations: Sequence[str] = (), most: int | None = None
@@ -67,7 +67,7 @@ class Cluster:
         self._stack.close()
 
     def start(self) -> None:
-        """In the background, so that Prefect can start meanwhile."""
+        """Start the cluster in the background, so that Prefect can start meanwhile."""
         if self._starting is None:
             multiprocessing.resource_tracker.ensure_running()  # it would unblock the signal below
             pool = self._stack.enter_context(ThreadPoolExecutor(1))
@@ -97,15 +97,15 @@ class Cluster:
         return self._starting.result()
 
     def threads(self) -> list[int]:
-        """Of each worker that is there now."""
+        """The number of threads of each connected worker."""
         with _scheduler_needed(self.client) as client:
             return list(client.nthreads().values())
 
     def ready_workers(self) -> tuple[dict[str, int], set[str]]:
-        """The threads of each worker that takes calls, and the addresses of those that are there
-        but take none. Workers that Dask has paused for memory are woken."""
+        """Return the ready workers' threads by address, and the other workers' addresses."""
         with _scheduler_needed(self.client) as client:
             ready = client.sync(client.scheduler.ncores_running)
+            # Wake workers that Dask has paused for memory.
             if others := client.nthreads().keys() - ready.keys():
                 with suppress(KeyError):  # one of them has just left
                     client.run(wake, workers=list(others), on_error="ignore")
@@ -133,32 +133,32 @@ class Cluster:
         arguments: Sequence[tuple[Any, ...]],
         done: Callable[[], None] = lambda: None,
     ) -> list[Any]:
-        """Results in order, of calls that may be long: each waits for a worker to itself. With
-        fewer calls than local cores, each gets several."""
+        """Run long calls, one to a worker at a time, and return their results in order."""
+        # With fewer calls than local cores, each call gets several threads.
         threads = max(1, cores() // len(arguments)) if self.local and arguments else None
         threads = threads if threads and len(arguments) < self.size() else None
         calls, results, deaths = LongCalls(self, function, threads), {}, [0] * len(arguments)
-        for at, own in enumerate(arguments):
-            calls.submit(at, *own)
-        for at, result in calls:
+        for index, call_arguments in enumerate(arguments):
+            calls.submit(index, *call_arguments)
+        for index, result in calls:
             if not isinstance(result, Died):
-                results[at] = result
+                results[index] = result
                 done()
-            elif (count := deaths[at] + 1) < (_MOST_DEATHS if self.local else _MOST_REMOTE_DEATHS):
-                deaths[at] = count
-                calls.submit(at, *arguments[at])
+            elif deaths[index] + 1 < (_MOST_DEATHS if self.local else _MOST_REMOTE_DEATHS):
+                deaths[index] += 1
+                calls.submit(index, *arguments[index])
             else:
                 raise LesionError(
                     f"Workers keep dying in {function.__name__}, perhaps for lack of memory. "
                     f"{self.memory_advice()}. All finished work is kept."
                 )
-        return [results[at] for at in range(len(arguments))]
+        return [results[index] for index in range(len(arguments))]
 
 
 class Calls:
-    """Calls of one function. Iterating gives (tag, result) as they end; more may be added.
+    """Many short calls of one function, all sent to the scheduler at once.
 
-    All go to the scheduler at once, which suits many short calls.
+    Iterating yields (tag, result) as calls end. More may be submitted meanwhile.
     """
 
     def __init__(
@@ -168,7 +168,7 @@ class Calls:
         self._running: dict[Any, _Call] = {}  # by future
         self._ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._order = itertools.count()
-        self._looked = time.monotonic()
+        self._polled = time.monotonic()
 
     def submit(self, tag: Any, *arguments: Any) -> None:
         self._send(_Call(tag, arguments))
@@ -224,29 +224,29 @@ class Calls:
                 "worker."
             ) from error
 
-    def _look(self) -> bool:
-        """Whether any worker takes calls."""
+    def _poll_workers(self) -> bool:
+        """Return whether any worker is ready for calls."""
         return bool(self.cluster.ready_workers()[0])
 
     def _wait(self) -> list[Any]:
-        """The calls that have ended. No workers, or no scheduler, is an error and not a hang."""
+        """Wait for some calls to end. Raise, rather than hang, without workers or a scheduler."""
         limit = self.cluster.compute.wait
-        manned, warned = time.monotonic(), False
+        last_ready, warned = time.monotonic(), False
         while True:
-            if time.monotonic() - self._looked >= _LOOK_SECONDS:
-                if self._look():
-                    manned = time.monotonic()
-                elif time.monotonic() - manned > limit:
+            if time.monotonic() - self._polled >= _POLL_SECONDS:
+                if self._poll_workers():
+                    last_ready = time.monotonic()
+                elif time.monotonic() - last_ready > limit:
                     raise LesionError(
                         f"The cluster has had no workers for {limit:g} seconds. Start some, or "
                         "raise `wait` in a --cluster file. All finished work is kept."
                     )
-                elif not warned and time.monotonic() - manned > 5:
+                elif not warned and time.monotonic() - last_ready > 5:
                     log.info("Waiting up to %g seconds for a worker.", limit)
                     warned = True
-                self._looked = time.monotonic()
+                self._polled = time.monotonic()
             with suppress(queue.Empty):
-                ended = [self._ended.get(timeout=_LOOK_SECONDS)]
+                ended = [self._ended.get(timeout=_POLL_SECONDS)]
                 while not self._ended.empty():
                     ended.append(self._ended.get())
                 ended = [future for future in dict.fromkeys(ended) if future in self._running]
@@ -257,7 +257,7 @@ class Calls:
 
 
 class LongCalls(Calls):
-    """Calls that each wait for a worker to themselves."""
+    """Long calls of one function, each of which gets a worker to itself."""
 
     def __init__(
         self, cluster: Cluster, function: Callable[..., Any], threads: int | None = None
@@ -277,10 +277,10 @@ class LongCalls(Calls):
         super()._close()
 
     def _wait(self) -> list[Any]:
-        self._look()
+        self._poll_workers()
         return super()._wait()
 
-    def _look(self) -> bool:
+    def _poll_workers(self) -> bool:
         ready, others = self.cluster.ready_workers()
         with _scheduler_needed(self.cluster.client):
             for worker, future in list(self._placement.placed.items()):
@@ -292,11 +292,11 @@ class LongCalls(Calls):
         return bool(ready)
 
     def _take_back(self, future: Any, worker: str) -> None:
-        """The call is bound to a worker that is gone, so Dask would keep it waiting for ever."""
+        """Recover a call that is pinned to a lost worker. Dask would keep it waiting for ever."""
         if not _was_retired(self.cluster.client, worker):
             self._orphans.add(future)
             self._ended.put(future)
-        elif not future.done():  # this is no fault of the call's
+        elif not future.done():  # a planned exit does not count against the call
             log.info(
                 "A worker left during %s, which starts again from its last checkpoint, if any. "
                 "If this repeats with no progress, give workers a longer lifetime.",
@@ -318,7 +318,7 @@ class LongCalls(Calls):
                     with _scheduler_needed(self.cluster.client):
                         result = self._result(future, _FETCH_SECONDS)
                 except TimeoutError:
-                    if future.status == "error":  # the call's own
+                    if future.status == "error":  # the call itself raised TimeoutError
                         raise
                     self._ended.put(future)  # its worker may have died since, with the result
                     continue
@@ -328,7 +328,7 @@ class LongCalls(Calls):
 
 
 def _was_retired(client: "Client", worker: str) -> bool:
-    """Whether a worker that is gone left in order, as it does at the end of its lifetime."""
+    """Whether a lost worker shut down cleanly, as it does at the end of its lifetime."""
     events = [event for _, event in client.get_events(worker) if isinstance(event, dict)]
     removals = [event for event in events if event.get("action") == "remove-worker"]
     return bool(removals and removals[-1].get("expected"))
@@ -336,7 +336,7 @@ def _was_retired(client: "Client", worker: str) -> bool:
 
 @contextmanager
 def _scheduler_needed(client: "Client") -> Iterator["Client"]:
-    """Dask has many errors for a lost scheduler."""
+    """Turn Dask's many errors for a lost scheduler into one `LesionError`."""
     from distributed.comm import CommClosedError
 
     if client.status != "running":

@@ -18,7 +18,7 @@ class Tls(Section):
 
 class Compute(Section):
     kind: Literal["local", "scheduler", "slurm", "kubernetes"] = "local"
-    workers: int | None = Field(None, ge=1, le=100_000)  # the most, where a cluster scales
+    workers: int | None = Field(None, ge=1, le=100_000)  # the maximum, for a cluster that scales
     address: str | None = None
     wait: float = Field(60, gt=0)  # seconds with work to do and no worker, before giving up
     tls: Tls | None = None
@@ -56,7 +56,7 @@ class Compute(Section):
             key, allowed = ".".join(map(str, first["loc"])), ", ".join(list(cls.model_fields)[:-1])
             raise LesionError(f"Cluster: {key}: {first['msg']}. The keys are: {allowed}.") from None
         if compute.kind == "scheduler" and not compute.address and compute.client is None:
-            raise LesionError('Cluster: kind = "scheduler" needs an address.')
+            raise LesionError('Cluster: kind = "scheduler" needs an address. Set `address`.')
         if compute.kind == "kubernetes" and (compute.tls or not compute.manifest):
             raise LesionError(
                 'Cluster: kind = "kubernetes" needs a manifest, and takes no [tls]: Dask\'s '
@@ -69,5 +69,5 @@ class Compute(Section):
 
 def _beside(file: Any, name: str) -> str:
     if not (path := Path(file).absolute().parent / Path(name).expanduser()).is_file():
-        raise LesionError(f"{file} names {path}, which does not exist.")
+        raise LesionError(f"{file} names {path}, which does not exist. Correct that path.")
     return str(path)

@@ -1,4 +1,4 @@
-"""Checks of everything that a run depends on. Each fault says how to mend it."""
+"""Checks of everything that a run depends on. Each failure says how to fix it."""
 
 import os
 import shutil
@@ -41,12 +41,11 @@ def examine(location: Location | None, recipe: str | None, compute: Compute) -> 
             found.append({"name": name, "ok": True, "detail": examine_one()})
         except Exception as error:  # one fault must not hide the others
             found.append({"name": name, "ok": False, "detail": describe(error)})
-    return {"ok": all(own["ok"] for own in found), "checks": found}
+    return {"ok": all(check["ok"] for check in found), "checks": found}
 
 
-def _setup(location: Location | None) -> Setup:
-    exists = location and Folder(location).exists(MARKER)
-    return StoredSetup(Workspace(location)).value if location and exists else Setup()
+def _workspace(location: Location | None) -> Workspace | None:
+    return Workspace(location) if location and Folder(location).exists(MARKER) else None
 
 
 def _server() -> str:
@@ -56,8 +55,8 @@ def _server() -> str:
 
 def _cluster(location: Location | None, compute: Compute) -> str:
     locations = []
-    if location and Folder(location).exists(MARKER):
-        collection = Collection(workspace := Workspace(location))
+    if workspace := _workspace(location):
+        collection = Collection(workspace)
         sources = (collection.find(place) or place.url for place in collection.setup.sources[:20])
         locations = [workspace.url_of(MARKER), *sources]
     with Cluster(compute, locations, most=1) as cluster:
@@ -78,12 +77,12 @@ def _ping(threads: int) -> int:
 def _storage(location: Location | None) -> str:
     folders = [Folder(cache_folder())]
     if location:
-        if not Folder(location).exists(MARKER):
+        if not (workspace := _workspace(location)):
             raise LesionError(f"{location} is not a workspace yet: `lesion run IMAGES` makes one.")
-        collection = Collection(workspace := Workspace(location))
         folders.append(workspace)
-        setup = collection.setup
-        if missing := [p.url for p in setup.sources + setup.tables if not collection.find(p)]:
+        collection = Collection(workspace)
+        places = collection.setup.sources + collection.setup.tables
+        if missing := [place.url for place in places if not collection.find(place)]:
             raise LesionError(
                 f"{missing[0]} is missing. Mount it, or drop it with `lesion forget`."
             )
@@ -104,9 +103,9 @@ def _storage(location: Location | None) -> str:
 
 
 def _weights(location: Location | None, recipe: str | None) -> str:
-    setup = _setup(location)
+    setup = StoredSetup(workspace).value if (workspace := _workspace(location)) else Setup()
     features = parse_recipe(Changes(recipe).apply(setup.recipe)).features
-    names = sorted({own.encoder for own in features.values()} - {SMALL_CNN})
+    names = sorted({settings.encoder for settings in features.values()} - {SMALL_CNN})
     search_paths = [Folder(location).url_of("weights")] if location else []
     for name in names:
         locate(resolve(name, setup.weights.get(name), search_paths), search_paths)

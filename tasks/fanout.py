@@ -19,8 +19,9 @@ _ALL_DIE = (
 def fan_out(
     cluster: Cluster, shards: Sequence[Shard], work: Callable[..., ShardResult] = run_shard
 ) -> Iterator[ShardResult]:
-    """A dead worker makes suspects of all its shards, so each is halved until it is one image.
-    That image is blamed only if it also kills workers when it is all that the cluster runs."""
+    """Run shards on the cluster, and yield their results as they finish."""
+    # When a worker dies, each of its shards is bisected down to single images. An image is blamed
+    # only if it also kills workers when the cluster runs nothing else.
     calls, suspects = Calls(cluster, work), []
     deaths, limit = 0, 40 * cluster.size()  # in a row: enough to halve a shard down to one image
     any_survived = False
@@ -41,9 +42,9 @@ def fan_out(
             raise LesionError(_ALL_DIE.format(cluster.memory_advice()))
     guilty: list[Shard] = []
     for shard in suspects:
-        if receipt := _trial(calls, shard):
+        if result := _run_alone(calls, shard):
             any_survived = True
-            yield receipt
+            yield result
         elif len(guilty := [*guilty, shard]) > _MOST_GUILTY and not any_survived:
             raise LesionError(_ALL_DIE.format(cluster.memory_advice()))
     for shard in guilty:
@@ -52,7 +53,7 @@ def fan_out(
         yield ShardResult([], {content: CRASH}, {})
 
 
-def _trial(calls: Calls, shard: Shard) -> ShardResult | None:
+def _run_alone(calls: Calls, shard: Shard) -> ShardResult | None:
     for _ in range(_TRIALS):
         calls.submit(None, shard)
         ((_, result),) = calls

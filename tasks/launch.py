@@ -27,8 +27,8 @@ _WORKER_MEMORY, _STARTS = 2 << 30, 4
 _LOOPBACK = {"host": "127.0.0.1", "protocol": "tls://", "dashboard_address": "127.0.0.1:0"}
 # Networks cannot spill to disk, so a worker that paused for memory would never wake.
 _JOB_ENVIRONMENT = USAGE_REPORTS_OFF | {"DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "False"}
-# Kubernetes keeps a pod to its limit. Dask would take the share of that limit that the pod's
-# threads have of the whole node's cores, and kill a worker that needs more.
+# Kubernetes enforces a pod's memory limit. Dask would scale that limit by the pod's share of the
+# node's cores, and kill a worker that needs more.
 _POD_ENVIRONMENT = _JOB_ENVIRONMENT | {
     f"DASK_DISTRIBUTED__WORKER__MEMORY__{action}": "False"
     for action in ("TARGET", "SPILL", "TERMINATE")
@@ -52,7 +52,7 @@ _LOCAL_SETTINGS = {
 
 
 def connect(compute: Compute, stack: ExitStack, most: int | None = None) -> Client:
-    """`stack` closes what is started. `most` is as many workers as the job could use."""
+    """Start or join a cluster of at most `most` workers. `stack` closes whatever is started."""
     if compute.client is not None:
         if not isinstance(compute.client, Client) or compute.client.asynchronous:
             raise LesionError("`scheduler` must be an address, or a synchronous Dask `Client`.")
@@ -82,7 +82,7 @@ def connect(compute: Compute, stack: ExitStack, most: int | None = None) -> Clie
 
 
 def local_size(wanted: int | None) -> int:
-    """A worker to each GPU, or else to each core that there is memory for."""
+    """The number of local workers: one for each GPU, or else each core that there is memory for."""
     return wanted or len(gpus()) or max(1, min(cores(), memory() // _WORKER_MEMORY))
 
 
@@ -96,8 +96,8 @@ def _slurm(stack: ExitStack, compute: Compute) -> Any:
     exports = [f"export {name}={value}" for name, value in _JOB_ENVIRONMENT.items()]
     dashboard = _LOOPBACK["dashboard_address"]
     options["job_script_prologue"] = exports + options.get("job_script_prologue", [])
-    own = {"dashboard_address": dashboard, "dashboard": False}
-    options["scheduler_options"] = own | options.get("scheduler_options", {})
+    defaults = {"dashboard_address": dashboard, "dashboard": False}
+    options["scheduler_options"] = defaults | options.get("scheduler_options", {})
     extra = ["--dashboard-address", dashboard, "--no-dashboard"]
     options["worker_extra_args"] = extra + options.get("worker_extra_args", [])
     shared = Path(options.get("shared_temp_directory", "~")).expanduser()
@@ -124,30 +124,30 @@ def _slurm(stack: ExitStack, compute: Compute) -> Any:
 
 
 def _kubernetes(stack: ExitStack, compute: Compute) -> Any:
-    """From a manifest, since the pods that dask-kubernetes makes up can mount no data, and run
-    `dask-scheduler` and `dask-worker`, which Dask no longer installs."""
     from dask_kubernetes.operator import KubeCluster
 
+    # dask-kubernetes's default pods can mount no data, and run `dask-scheduler` and `dask-worker`,
+    # which Dask no longer installs.
     manifest = manifest_for_run(Path(str(compute.manifest)))
     options = {"namespace": manifest["metadata"].get("namespace"), "quiet": True} | compute.options
     return stack.enter_context(KubeCluster(custom_cluster_spec=manifest, **options))
 
 
 def manifest_for_run(file: Path) -> dict[str, Any]:
-    """A user's DaskCluster, with a name of its own and the variables that our pods need."""
+    """Read a user's DaskCluster, and add a unique name and the variables that our pods need."""
     manifest = yaml.safe_load(file.read_bytes())
     # A second run must not join, and then remove, the cluster of the first.
     name = manifest["metadata"]["name"] = f"{manifest['metadata']['name']}-{uuid.uuid4().hex[:6]}"
     manifest["spec"]["scheduler"]["service"]["selector"]["dask.org/cluster-name"] = name
     for role in ("scheduler", "worker"):
         for container in manifest["spec"][role]["spec"]["containers"]:
-            own = [{"name": key, "value": value} for key, value in _POD_ENVIRONMENT.items()]
-            container["env"] = own + container.get("env", [])
+            variables = [{"name": key, "value": value} for key, value in _POD_ENVIRONMENT.items()]
+            container["env"] = variables + container.get("env", [])
     return manifest
 
 
 def throw_away_tls(stack: ExitStack, parent: Path | None = None) -> Tls:
-    """A certificate in a folder that only this user can read, until `stack` closes."""
+    """Create a temporary certificate that only this user can read. `stack` deletes it."""
     folder = stack.enter_context(TemporaryDirectory(prefix=".lesionflow-", dir=parent))
     made, cert, key = Security.temporary(), Path(folder, "cert.pem"), Path(folder, "key.pem")
     cert.write_text(made.tls_ca_file)
@@ -164,7 +164,7 @@ def security_of(tls: Tls | None) -> Security | None:
 
 
 def _local(stack: ExitStack, wanted: int | None, most: int | None) -> SpecCluster:
-    """On loopback, under a throw-away certificate: whoever reaches a scheduler can run code."""
+    """Start a local cluster on loopback, with TLS: whoever reaches a scheduler can run code."""
     count, devices = local_size(wanted), gpus()
     count = count if wanted else min(count, most or count)
     threads = max(1, cores() // count) if devices or not wanted else 1
@@ -173,12 +173,12 @@ def _local(stack: ExitStack, wanted: int | None, most: int | None) -> SpecCluste
     stack.callback(_restore_environment, dict(os.environ))
     shared = _LOOPBACK | {"security": Security.temporary()}
     workers = {}
-    for at in range(count):
+    for index in range(count):
         env = {THREADS_VARIABLE: str(threads)}
-        env["CUDA_VISIBLE_DEVICES"] = devices[at % len(devices)] if devices else ""
+        env["CUDA_VISIBLE_DEVICES"] = devices[index % len(devices)] if devices else ""
         # No memory limit: networks cannot spill, so a paused worker would never wake.
-        own = {"nthreads": 1, "memory_limit": 0, "env": env, "silence_logs": logging.CRITICAL}
-        workers[at] = {"cls": Nanny, "options": shared | own}
+        options = {"nthreads": 1, "memory_limit": 0, "env": env, "silence_logs": logging.CRITICAL}
+        workers[index] = {"cls": Nanny, "options": shared | options}
     scheduler = {"cls": Scheduler, "options": shared | {"port": 0, "dashboard": False}}
     for _ in range(_STARTS):  # Dask replaces a worker that dies, but not while it is starting
         with suppress(RuntimeError):
@@ -187,7 +187,7 @@ def _local(stack: ExitStack, wanted: int | None, most: int | None) -> SpecCluste
 
 
 def _restore_environment(before: dict[str, str]) -> None:
-    """Dask sets its workers' thread limits in this process's own environment."""
+    """Undo the workers' thread limits, which Dask sets in this process's environment."""
     for name in dask.config.get("distributed.nanny.pre-spawn-environ"):
         os.environ.pop(name, None)
         os.environ.update({name: before[name]} if name in before else {})

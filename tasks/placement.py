@@ -17,7 +17,7 @@ _NO_WORKER_HAS = {"lesionflow-placeholder": 1}
 
 
 class Placement:
-    """Calls wait here until a worker is free. `send(call, worker)` submits one to that worker."""
+    """A queue of calls waiting for a free worker. `send(call, worker)` submits one."""
 
     def __init__(self, client: "Client", name: str, send: Callable[[Any, str], "Future"]) -> None:
         self.client, self.name, self.send = client, name, send
@@ -36,15 +36,14 @@ class Placement:
             self.placed[worker] = self.send(self.waiting.popleft(), worker)
 
     def free(self, future: "Future") -> None:
-        self.placed = {worker: own for worker, own in self.placed.items() if own is not future}
+        self.placed = {
+            worker: other for worker, other in self.placed.items() if other is not future
+        }
 
     def ask_for_workers(self, threads_each: int) -> None:
-        """An adaptive cluster starts a thread for each task that its scheduler holds. So the
-        scheduler gets a task that can never run for each thread that the calls would take.
-
-        They have the calls' name, by which Dask judges whether they last long enough to be worth
-        a worker.
-        """
+        """Make an adaptive cluster scale up for the waiting calls."""
+        # Dask starts a thread for each task, so submit one unrunnable placeholder for each thread
+        # wanted. They carry the calls' name, by which Dask judges if a worker is worthwhile.
         calls = len(self.waiting) + len(self.placed) if self.waiting else 0
         wanted = max(0, min(calls * threads_each - len(self.placed), _MOST_PLACEHOLDERS))
         del self._placeholders[wanted:]

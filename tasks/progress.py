@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
@@ -16,7 +16,7 @@ _EVERY = 10.0
 def progress(
     title: str, also: Callable[[float], object] = lambda share: None
 ) -> Iterator[Callable[[int, int], None]]:
-    """Yields a function of (done, total). `also` gets the share done every few seconds."""
+    """Yield a callback that takes (done, total). `also` gets the share done every few seconds."""
     console, last = Console(stderr=True), time.monotonic()
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     shown = console.is_terminal
@@ -32,8 +32,5 @@ def progress(
             if not shown:
                 log.info("%s: %s of %s.", title, f"{done:,}", f"{total:,}")
 
-    if not shown:
-        yield update
-        return
-    with bar:
+    with bar if shown else nullcontext():
         yield update

@@ -19,7 +19,7 @@ from lesion_core.machine.folders import cache_folder, close_to_others
 log = logging.getLogger(__name__)
 _START_SECONDS = 180
 # These hold credentials for the user's own server, or name storage that only it knows.
-_FOR_ANOTHER_SERVER = {
+_FOR_ANOTHER_SERVER: dict[Any, Any] = {
     "api.key": None,
     "results.default_storage_block": None,
     "tasks.scheduling.default_storage_block": None,
@@ -39,14 +39,16 @@ class Server(NamedTuple):
 
     @property
     def environment(self) -> dict[str, str]:
-        own = {"PREFECT_API_AUTH_STRING": self.auth} if self.auth else {}
-        return own | {"PREFECT_API_URL": self.api}
+        auth = {"PREFECT_API_AUTH_STRING": self.auth} if self.auth else {}
+        return auth | {"PREFECT_API_URL": self.api}
 
 
 @contextmanager
 def server(home: Path | None = None, port: int = 0) -> Iterator[Server]:
-    """With a `home` our server keeps its history there and serves the UI; else it is private to
-    one run. This returns before the server is ready, so that other things can start meanwhile."""
+    """Yield the user's Prefect server, or start one without waiting until it is ready.
+
+    With `home`, ours keeps its history there and serves the UI. Otherwise it lasts for one run.
+    """
     if url := os.environ.get("PREFECT_API_URL"):
         yield Server(url.rstrip("/"))
         return
@@ -55,11 +57,8 @@ def server(home: Path | None = None, port: int = 0) -> Iterator[Server]:
         log.info("Using the Prefect server at %s, which Prefect's settings name.", named.shown)
         yield named
         return
-    os.environ["no_proxy"] = ",".join(
-        dict.fromkeys(
-            ["127.0.0.1", *os.environ.get("no_proxy", os.environ.get("NO_PROXY", "")).split(",")]
-        )
-    ).strip(",")
+    bypassed = os.environ.get("no_proxy", os.environ.get("NO_PROXY", "")).split(",")
+    os.environ["no_proxy"] = ",".join(dict.fromkeys(["127.0.0.1", *bypassed])).strip(",")
     with ExitStack() as stack:
         mode = "lasting" if home else "private"
         home = home or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lesionflow-")))
@@ -73,28 +72,20 @@ def server(home: Path | None = None, port: int = 0) -> Iterator[Server]:
                 f"Cannot listen on port {port}: {error}. Give another --port."
             ) from error
         origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        own = Server(f"{origin}/api", _auth(home), home / "server.log")
+        started = Server(f"{origin}/api", _auth(home), home / "server.log")
         # Prefect reads its variables in any case of letters.
         environment = {k: v for k, v in os.environ.items() if not k.upper().startswith("PREFECT_")}
-        environment |= own.environment | {
+        environment |= started.environment | {
             "PREFECT_HOME": str(home),
             "PREFECT_PROFILES_PATH": os.devnull,
-            "PREFECT_SERVER_API_AUTH_STRING": str(own.auth),
+            "PREFECT_SERVER_API_AUTH_STRING": str(started.auth),
             "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": origin,
             "PREFECT_SERVER_UI_API_URL": "/api",
         }
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "lesion_tasks.server_main",
-            mode,
-            str(listener.fileno()),
-            str(cache_folder("prefect")),
-        ]
+        arguments = [mode, str(listener.fileno()), str(cache_folder("prefect"))]
         (home / "server.log").touch(0o600)
         process = subprocess.Popen(
-            command,
+            [sys.executable, "-P", "-m", "lesion_tasks.server_main", *arguments],
             env=environment,
             pass_fds=[listener.fileno()],
             stdin=subprocess.PIPE,
@@ -105,11 +96,10 @@ def server(home: Path | None = None, port: int = 0) -> Iterator[Server]:
         )
         listener.close()
         with process:  # closing its input stops it
-            yield own
+            yield started
 
 
 def _url_in_settings() -> str | None:
-    """From a profile, a settings file, or `temporary_settings`."""
     home = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()
     profiles = os.environ.get("PREFECT_PROFILES_PATH", home / "profiles.toml")
     files = (".env", "prefect.toml", "pyproject.toml", profiles)
@@ -122,12 +112,11 @@ def _url_in_settings() -> str | None:
 
 @contextmanager
 def for_own_server() -> Iterator[None]:
-    """Set aside the client's settings that are meant for another server."""
+    """Disable the client settings that are meant for the user's server, while using ours."""
     from prefect.context import SettingsContext, get_settings_context
 
     context = get_settings_context()
-    updates: dict[Any, Any] = _FOR_ANOTHER_SERVER
-    settings = context.settings.copy_with_update(updates)
+    settings = context.settings.copy_with_update(_FOR_ANOTHER_SERVER)
     settings.client.custom_headers = {}  # an update would be merged with the user's
     with SettingsContext(profile=context.profile, settings=settings):
         yield
@@ -153,11 +142,8 @@ def connected(running: Server) -> Iterator[None]:
             if running.log:
                 cause = running.log.read_text(errors="replace").strip().rpartition("\n")[2]
                 raise LesionError(f"Prefect's server did not start: {cause or error}") from error
-            way_out = (
-                "unset PREFECT_API_URL"
-                if os.environ.get("PREFECT_API_URL")
-                else "set PREFECT_API_URL to nothing"
-            )
+            variable = "PREFECT_API_URL"
+            way_out = f"unset {variable}" if os.getenv(variable) else f"set {variable} to nothing"
             raise LesionError(
                 f"Cannot use the Prefect server at {running.shown} ({type(error).__name__}). Check "
                 f"it and its credentials, or {way_out} to use a private one."
@@ -169,7 +155,7 @@ def connected(running: Server) -> Iterator[None]:
 
 
 def _flush() -> None:
-    """Prefect sends events and logs from threads, which would wait for a server that is gone."""
+    """Send Prefect's queued events and logs now, or its threads would wait for a stopped server."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
@@ -178,7 +164,7 @@ def _flush() -> None:
 
 
 def _auth(home: Path) -> str:
-    """Other users of this machine can reach loopback too."""
+    """Read or create the server's password, as other users of this machine can reach loopback."""
     file = home / "password"
     if not file.exists() or not file.read_text():
         file.touch(0o600)

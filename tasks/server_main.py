@@ -65,7 +65,7 @@ def _watch(home: Path, private: bool, stopping: threading.Event) -> None:
 
 
 def _is_sound(template: Path) -> bool:
-    """Whether it is whole, migrated and unused. Version 0.1.0 could leave one with no tables."""
+    """Whether a template is intact, migrated and unused. Version 0.1.0 could leave an empty one."""
     try:
         with closing(sqlite3.connect(f"{template.as_uri()}?immutable=1", uri=True)) as database:
             queries = "PRAGMA quick_check", "SELECT count(*) FROM flow_run"

@@ -22,7 +22,7 @@ _one_at_a_time = threading.Lock()
 
 
 class Expectations(NamedTuple):
-    """What the driver has, and so every worker must."""
+    """The driver's package versions and data locations, which every worker must share."""
 
     versions: tuple[tuple[str, str], ...]
     locations: tuple[str, ...]
@@ -30,7 +30,7 @@ class Expectations(NamedTuple):
 
 @cache
 def versions() -> tuple[tuple[str, str], ...]:
-    """Without build tags, so that CPU and CUDA builds of one torch agree."""
+    """Package versions without build tags, so that CPU and CUDA builds of one torch agree."""
     found = dict.fromkeys(_COMPARED, "(none)")
     for name in _COMPARED:
         with suppress(metadata.PackageNotFoundError):
@@ -62,17 +62,15 @@ def check(expected: Expectations) -> None:
 
 
 def examine(expected: Expectations) -> None:
-    """`check`, and a trial of the GPU if there is one."""
+    """Run `check`, and test the GPU if there is one."""
     check(expected)
     if fault := device_fault():
         raise LesionError(f"On {socket.gethostname()}: {fault}")
 
 
 def wake(dask_worker: Any) -> None:
-    """Stop Dask from pausing this worker, unless it still has results to spill to disk.
-
-    Networks cannot spill, so its memory would never fall. The limit at which it is killed stays.
-    """
+    """Stop Dask from pausing this worker, unless it still has results to spill to disk."""
+    # Networks cannot spill, so its memory would never fall. The limit at which it is killed stays.
     if not getattr(dask_worker.data, "fast", None):
         # With False in its place, Dask would never look at the worker again.
         dask_worker.memory_manager.memory_pause_fraction = math.inf
@@ -92,16 +90,14 @@ def packed(
     expected: Expectations | None,
     threads: int | None,
 ) -> bytes:
-    """Bytes that make the call when they are unpickled, so that Dask's task is `pickle.loads`.
-
-    The scheduler then neither walks through the arguments nor needs this package, and a worker
-    without it fails the task, where a message that it could not read would shut it down.
-    """
+    """Pickle a call so that unpickling runs it. Dask's task is then just `pickle.loads`."""
+    # The scheduler neither traverses the arguments nor needs this package. A worker without the
+    # package fails the task, whereas a message that it could not read would shut it down.
     return pickle.dumps(_Call(_call, (pickle.dumps((function, arguments)), expected, threads)))
 
 
 def _call(payload: bytes, expected: Expectations | None, threads: int | None) -> Any:
-    """Calls take turns, each with all the worker's threads, so it holds one set of networks."""
+    """Run calls one at a time, on all the worker's threads, so it holds one set of networks."""
     if expected:
         check(expected)
 
@@ -110,7 +106,7 @@ def _call(payload: bytes, expected: Expectations | None, threads: int | None) ->
 
     function, arguments = pickle.loads(payload)
     logging.getLogger("lesion_core").setLevel(logging.INFO)
-    cv2.setNumThreads(1)  # images run side by side instead
+    cv2.setNumThreads(1)  # images run in parallel instead
     threads = threads or int(os.environ.get(THREADS_VARIABLE, get_worker().state.nthreads))
     with _one_at_a_time:
         if expected and (fault := device_fault()):

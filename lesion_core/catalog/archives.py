@@ -1,4 +1,4 @@
-"""Reading a zip's members side by side, each with one request for just its bytes."""
+"""Read a zip's members in parallel, with one range request for each."""
 
 import errno
 import io
@@ -14,8 +14,7 @@ _ENCRYPTED = 0x1
 
 
 class Archive:
-    """`ZipFile` reads through one file position. With many threads on object storage, every jump
-    of that position would fetch a whole block."""
+    """A zip without `ZipFile`'s shared file position, which refetches a block at every seek."""
 
     def __init__(self, url: str) -> None:
         self.fs, self.path = file_system(url)
@@ -34,11 +33,11 @@ class Archive:
         record = io.BytesIO(self.fs.cat_file(self.path, start=start, end=self._ends[start]))
         header = record.read(_LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size)
         record.seek(sum(_LOCAL_HEADER.unpack(header)), io.SEEK_CUR)
-        # This unpacks it and checks its CRC. The size bounds a member that understates its own.
+        # ZipExtFile decompresses and checks the CRC. The limit stops a member that lies about size.
         return zipfile.ZipExtFile(record, "r", member).read(member.file_size + 1)
 
 
 @lru_cache(maxsize=4)
 def open_zip(url: str, _stamp: str) -> Archive:
-    """The directory is read once for each version of the file."""
+    """Open a zip, cached by `_stamp` so that each version's directory is read once."""
     return Archive(url)

@@ -1,4 +1,4 @@
-"""From the bytes of a CSV file, however it was saved, to named columns of text."""
+"""Parse a CSV file of any usual encoding and separator into named columns of text."""
 
 import csv
 import io
@@ -35,11 +35,11 @@ class Sheet:
     lines: list[int]
 
     def find(self, names: Sequence[str]) -> int | None:
-        """The column with the first of these headings that is present."""
+        """The index of the column headed by the first of `names` that is present."""
         headings = [heading(text) for text in self.header]
         for name in names:
-            found = [at for at, text in enumerate(headings) if text == name]
-            if any(self.columns[at] != self.columns[found[0]] for at in found[1:]):
+            found = [index for index, text in enumerate(headings) if text == name]
+            if any(self.columns[index] != self.columns[found[0]] for index in found[1:]):
                 raise LesionError(
                     f"{self.name} has {len(found)} columns named {self.header[found[0]]!r} that "
                     "differ, and the wrong one might be read. Rename or remove all but one."
@@ -65,12 +65,12 @@ class Sheet:
 
 
 def heading(text: str) -> str:
-    """A column's name without case, punctuation or a note in brackets, as in `Age (years)`."""
+    """Normalise a column's name: drop case, punctuation and a final note, as in `Age (years)`."""
     return slug(re.sub(r"\([^()]*\)\s*$", "", text))
 
 
 def tidy(cell: str) -> str:
-    """A cell's text without padding, or the marks that keep it text in a spreadsheet."""
+    """Strip a cell's padding, and the escapes that make a spreadsheet treat it as text."""
     text = cell.strip() if cell.isascii() else _PADDING.sub("", cell)
     if text.startswith('="') and text.endswith('"'):
         return text[2:-1]
@@ -78,7 +78,7 @@ def tidy(cell: str) -> str:
 
 
 def read_sheet(data: bytes, name: str, ids: Collection[str], known: Collection[str]) -> Sheet:
-    """Read the table whose header has one of the headings `ids`, and the most of `known`."""
+    """Read a CSV table. Its header is the row with one of `ids` and the most `known` headings."""
     text = _text(data, name)
     separator, start, header = _header(text, name, ids, known)
     width, first = len(header), header[0]
@@ -123,7 +123,7 @@ def _text(data: bytes, name: str) -> str:
             f"{name} is an Excel workbook or another archive, not a text table. "
             "Open it in a spreadsheet and save it as CSV UTF-8."
         )
-    # A byte-order mark decides, then these in order. Guessing by statistics garbles short UTF-8.
+    # Use the byte-order mark, or else try these in order. Statistical guesses garble short UTF-8.
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup
     if text is None or decoded.contains_replacement_characters or "\0" in text:
@@ -134,7 +134,7 @@ def _text(data: bytes, name: str) -> str:
 def _header(
     text: str, name: str, ids: Collection[str], known: Collection[str]
 ) -> tuple[str, int, list[str]]:
-    """The separator, the number of lines up to the end of the header, and its cells."""
+    """Find the separator, the number of the header's last line, and the header's cells."""
     top = list(islice(io.StringIO(text[:1_000_000], newline=""), _HEADER_WITHIN))
     best, found = (0, 0), None
     for start in range(len(top)):

@@ -1,4 +1,4 @@
-"""The training data of the ISIC challenges, fetched so that a cut connection loses nothing."""
+"""Download the training data of the ISIC challenges, resuming after a lost connection."""
 
 import re
 import shutil
@@ -59,13 +59,13 @@ DATASETS = {
 
 
 class _Interrupted(Exception):
-    """Another attempt may succeed."""
+    """A transfer failed in a way that a retry may fix."""
 
 
 def download(
     name: str, folder: Path, *, base_url: str = OFFICIAL, progress: Progress | None = None
 ) -> list[str]:
-    """Fetch what `folder` lacks of a data set, and return the command that runs on it.
+    """Download a data set's missing files into `folder`, and return the command to train on it.
 
     `progress` receives a file's name, the bytes of it held so far, and its size if known.
     """
@@ -76,12 +76,12 @@ def download(
     urls = {targets[role]: f"{base_url.rstrip('/')}/{path}" for role, path in dataset.files.items()}
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        # Tables first: a wrong address then shows before gigabytes have moved.
+        # Tables first, so that a wrong address shows before gigabytes are downloaded.
         missing = sorted((t for t in urls if not _is_complete(t)), key=lambda t: t.suffix)
         # Byte ranges and lengths must count the file itself, not a compressed form of it.
         headers = {"Accept-Encoding": "identity"}
         with httpx.Client(headers=headers, follow_redirects=True, timeout=30) as client:
-            _require_space(folder, sum(_still_to_come(client, urls[t], t) for t in missing))
+            _require_space(folder, sum(_remaining_bytes(client, urls[t], t) for t in missing))
             for target in missing:
                 _fetch(client, urls[target], target, progress or (lambda *_: None))
     except (httpx.HTTPError, httpx.InvalidURL) as error:
@@ -96,8 +96,8 @@ def download(
     return ["lesion", "run", images, *inputs, *dataset.options, "-w", workspace]
 
 
-def _aside(target: Path) -> tuple[Path, Path]:
-    """Where a file grows, and where the server's version of it is noted."""
+def _partial_files(target: Path) -> tuple[Path, Path]:
+    """The unfinished download, and the file that holds its ETag or modification date."""
     return Path(f"{target}.part"), Path(f"{target}.part.version")
 
 
@@ -106,7 +106,7 @@ def _size(path: Path) -> int:
 
 
 def _is_complete(target: Path) -> bool:
-    # Checksums were read before the file got this name, but the user may have put one here too.
+    # A download is verified before it gets this name, but the user may have put a file here.
     if target.exists() and (fault := _fault(target, target.name, checksums=False)):
         raise LesionError(f"{target} is already there, but {fault}. Remove it and try again.")
     return target.exists()
@@ -130,14 +130,13 @@ def _fault(path: Path, name: str, *, checksums: bool) -> str | None:
     return None
 
 
-def _still_to_come(client: httpx.Client, url: str, target: Path) -> int:
-    """An estimate only: a server that will not say is asked again with the download itself."""
+def _remaining_bytes(client: httpx.Client, url: str, target: Path) -> int:
     try:
         response = client.head(url)
     except httpx.TransportError:
         return 0
     length = _length(response) if response.is_success else None
-    return max((length or 0) - _size(_aside(target)[0]), 0)
+    return max((length or 0) - _size(_partial_files(target)[0]), 0)
 
 
 def _length(response: httpx.Response) -> int | None:
@@ -154,8 +153,8 @@ def _require_space(folder: Path, needed: int) -> None:
 
 
 def _fetch(client: httpx.Client, url: str, target: Path, progress: Progress) -> None:
-    part, version = _aside(target)
-    pauses, most = iter(_PAUSES), _size(part)
+    part, version = _partial_files(target)
+    pauses, furthest = iter(_PAUSES), _size(part)
     while True:
         try:
             _transfer(client, url, target, progress)
@@ -163,8 +162,8 @@ def _fetch(client: httpx.Client, url: str, target: Path, progress: Progress) -> 
         except httpx.UnsupportedProtocol:
             raise
         except (httpx.TransportError, _Interrupted) as error:
-            if _size(part) > most:
-                pauses, most = iter(_PAUSES), _size(part)
+            if _size(part) > furthest:
+                pauses, furthest = iter(_PAUSES), _size(part)
             elif (pause := next(pauses, None)) is not None:
                 time.sleep(pause)
             else:
@@ -184,11 +183,11 @@ def _fetch(client: httpx.Client, url: str, target: Path, progress: Progress) -> 
 
 
 def _transfer(client: httpx.Client, url: str, target: Path, progress: Progress) -> None:
-    """One request, for the rest of the file where that is safe and else for all of it."""
-    part, version = _aside(target)
+    """Make one request: for the rest of the file if resuming is safe, or else for all of it."""
+    part, version = _partial_files(target)
     held = _size(part)
     headers = {"If-Range": version.read_text()} if _size(version) else {}
-    # With no version to compare, only a zip's checksums would expose halves of two files.
+    # Without a version to compare, only a zip's checksums would reveal that the file has changed.
     resuming = held > 0 and (bool(headers) or target.suffix == ".zip")
     headers = {**headers, "Range": f"bytes={held}-"} if resuming else {}
     with client.stream("GET", url, headers=headers) as response:

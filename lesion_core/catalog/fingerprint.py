@@ -1,4 +1,4 @@
-"""Recognising a picture after it was re-encoded or resized, without comparing all pairs."""
+"""Perceptual hashes, to find re-encoded or resized copies without comparing all pairs."""
 
 from collections.abc import Iterator
 
@@ -13,8 +13,8 @@ _BANDS, _BAND_BITS, _WINDOW = 48, 24, 3
 
 
 def _frequencies() -> tuple[np.ndarray, np.ndarray]:
-    """A ring of the spectrum. The lowest terms say only "a spot in the middle", as do the even
-    ones for a black ring; the highest do not survive compression."""
+    """Choose mid-frequency DCT terms, as the highest do not survive compression."""
+    # All pictures share the lowest (a central spot) and the even ones (a dermatoscope's ring).
     rows, columns = np.indices((32, 32)).reshape(2, -1)
     useful = (rows + columns > 4) & ((rows % 2 == 1) | (columns % 2 == 1))
     order = np.argsort((rows**2 + columns**2)[useful], kind="stable")[: 8 * BYTES]
@@ -25,7 +25,7 @@ _RING = _frequencies()
 
 
 def fingerprint(image: np.ndarray) -> bytes:
-    """The signs of 512 cosine terms of the brightness. All zero for a flat picture."""
+    """Hash an RGB image to the signs of 512 DCT terms of its brightness; all zero if it is flat."""
     grey = resize(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), (128, 128)).astype(np.float32)
     terms = cv2.dct(grey)[_RING]
     return np.packbits(terms > 1e-2).tobytes()
@@ -36,25 +36,24 @@ def as_array(fingerprints: list[bytes]) -> np.ndarray:
 
 
 def near_pairs(prints: np.ndarray, first: int | None = None) -> np.ndarray:
-    """(pairs, 2) indices of near-identical pictures; at least those with one of the `first` few.
+    """Find near-duplicates, as (pairs, 2) indices into `prints`.
 
-    Copies agree on most bits, so they come to lie side by side when sorted by some random subset
-    of the bits. Only such neighbours are compared.
+    Copies agree on most bits, so sorting by a random subset of the bits makes them neighbours, and
+    only neighbours are compared. With `first`, pairs that lie wholly past it may be left out.
     """
     usable = np.flatnonzero(np.bitwise_count(prints).sum(1) > _MAX_DISTANCE * 1.5)
     words = np.ascontiguousarray(prints[usable]).view(np.uint64)
     pairs = [np.empty((0, 2), np.int64)]
-    few = None if first is None or first > _BANDS else np.flatnonzero(usable < first)
-    for one, other in _neighbours(words) if few is None else _against_all(few, len(words)):
-        near = (np.bitwise_count(words[one] ^ words[other]).sum(1) <= _MAX_DISTANCE) & (
-            one != other
-        )
+    if first is None or first > _BANDS:
+        candidates = _neighbours(words)
+    else:  # comparing so few with all the others is cheaper than sorting
+        everyone = np.arange(len(words))
+        candidates = ((np.full(len(words), one), everyone) for one in everyone[usable < first])
+    for one, other in candidates:
+        distance = np.bitwise_count(words[one] ^ words[other]).sum(1)
+        near = (distance <= _MAX_DISTANCE) & (one != other)
         pairs.append(np.sort(np.column_stack([one[near], other[near]])))
     return usable[np.unique(np.concatenate(pairs), axis=0)]
-
-
-def _against_all(few: np.ndarray, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    return ((np.full(count, one), np.arange(count)) for one in few)
 
 
 def _neighbours(words: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

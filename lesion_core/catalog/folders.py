@@ -1,4 +1,4 @@
-"""Labels and splits that folders give, for sources that no table labels."""
+"""Infer labels and splits from folder names, for sources that no table labels."""
 
 import re
 from collections import Counter, defaultdict
@@ -8,7 +8,7 @@ from lesion_core.catalog.listing import File
 from lesion_core.catalog.vocabulary import split_name
 from lesion_core.recipes.diagnoses import class_name, diagnosis, is_benign, is_malignant
 
-# Batches, dates and drop boxes. "class 2" and "07" are classes.
+# Names of batches, dates and inboxes are not classes, though "class 2" and "07" are.
 _NO_CLASS = re.compile(
     r"^(?!(class[ _-]?)?\d{1,2}$).*\d"
     r"|^(images?|img|data|jpe?g|png|un(labell?ed|known|sorted)|new|inbox|incoming)$",
@@ -21,26 +21,28 @@ def folder_split(file: File) -> str:
 
 
 def folder_labels(files: Sequence[File], table_classes: Collection[str] = ()) -> list[str]:
-    """A folder to a class. Beside tables, or as a source's own name, only a known class counts:
-    other names there are more likely a hospital's or a patient's."""
+    """Label each file with the name of its class folder, or "" if it has none.
+
+    If tables give classes, or the folder is the source itself, only a known class counts: any
+    other name is more likely a hospital's or a patient's.
+    """
     known = {name.casefold() for name in (*table_classes, "benign", "malignant")}
     by_source = defaultdict(list)
-    for at, file in enumerate(files):
-        by_source[file.source].append(at)
+    for index, file in enumerate(files):
+        by_source[file.source].append(index)
     labels, flat = [""] * len(files), []
 
     def is_known(name: str) -> bool:
         return name.casefold() in known or diagnosis(name) is not None
 
-    for ats in by_source.values():
-        paths = [
-            tuple(p for p in files[at].path.split("/")[:-1] if not split_name(p)) for at in ats
-        ]
+    for indices in by_source.values():
+        folders = (files[index].path.split("/")[:-1] for index in indices)
+        paths = [tuple(name for name in names if not split_name(name)) for names in folders]
         distinct = set(paths)
         levels = Counter(n for path in distinct for n, part in enumerate(path) if is_known(part))
         level = max(levels, key=lambda n: (levels[n], n)) if levels else _first_varying(distinct)
         if level is None:
-            flat += ats
+            flat += indices
             continue
         found = {}
         for path in distinct:
@@ -48,17 +50,17 @@ def folder_labels(files: Sequence[File], table_classes: Collection[str] = ()) ->
             name = name if is_known(name) else next(filter(is_known, reversed(path)), name)
             usable = is_known(name) or not (table_classes or _NO_CLASS.search(name))
             found[path] = class_name(name) if usable else ""
-        for at, path in zip(ats, paths, strict=True):
-            labels[at] = found[path]
+        for index, path in zip(indices, paths, strict=True):
+            labels[index] = found[path]
     known |= {label.casefold() for label in labels if label}
-    for at in flat:
-        own = files[at].url.split("/")[-2 - files[at].path.count("/")]
-        labels[at] = class_name(own) if own and is_known(own) else ""
+    for index in flat:
+        folder = files[index].url.split("/")[-2 - files[index].path.count("/")]
+        labels[index] = class_name(folder) if folder and is_known(folder) else ""
     return labels if table_classes or len(set(labels) - {""}) > 1 else [""] * len(files)
 
 
 def unknown_classes(labels: Iterable[str], known: Iterable[str]) -> set[str]:
-    """The labels that are neither a diagnosis nor `known`, so may be a patient's name."""
+    """The labels that are neither a diagnosis nor `known`, and so may be patients' names."""
     folded = {name.casefold() for name in known}
     others = (name for name in set(labels) if name and name.casefold() not in folded)
     return {name for name in others if not is_benign(name) and not is_malignant(name)}

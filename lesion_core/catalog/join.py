@@ -1,6 +1,7 @@
 """Joining tables to image files."""
 
 import logging
+import math
 import posixpath
 import re
 from collections.abc import Collection, Sequence
@@ -25,16 +26,19 @@ _MUST_AGREE = ("label", "split")
 
 @dataclass
 class Catalog:
-    """`images` has a row for each file: image, content, url, age, the DETAILS, and `links`, the
-    lesion and patient ids that tie it to others."""
+    """The image files, joined to their labels and metadata.
+
+    `images` has a row for each file, and the columns image, content, url, age, `DETAILS` and
+    `links` (the lesion and patient ids that group it with other images).
+    """
 
     images: pd.DataFrame
     notes: list[str] = field(default_factory=list)
-    unlinked: str = ""  # why training would leak, if it would
+    unlinked: str = ""  # the missing table of lesion ids, without which training would leak
 
 
 def parse_tables(tables: dict[str, bytes]) -> dict[str, Table]:
-    """The tables, and those that hold their lesion ids where they lie beside them."""
+    """Parse tables by URL, adding any companion table of lesion ids from the same folder."""
     parsed = {url: read_table(data, posixpath.basename(url)) for url, data in tables.items()}
     for url, table in list(parsed.items()):
         if table.companion:
@@ -47,7 +51,7 @@ def parse_tables(tables: dict[str, bytes]) -> dict[str, Table]:
 
 
 def join_files(files: Sequence[File], tables: Sequence[Location]) -> Catalog:
-    """For images and tables that no workspace remembers."""
+    """Read tables and join them to files, without a workspace."""
     catalog = join(files, parse_tables({url: table_bytes(url) for url in existing(tables)}))
     for note in catalog.notes[:10]:
         log.warning("%s", note)
@@ -57,57 +61,62 @@ def join_files(files: Sequence[File], tables: Sequence[Location]) -> Catalog:
 def join(
     files: Sequence[File], tables: dict[str, Table], accepted: Collection[str] | None = None
 ) -> Catalog:
-    """With `accepted`, a folder is a class only if it names a diagnosis or one of these labels."""
+    """Give each file its label and metadata, from tables or else from folder names.
+
+    With `accepted`, a folder is a class only if it names a diagnosis or one of these labels.
+    """
     ids = ids_of(files)
     columns: dict[str, list[Any]] = {name: [""] * len(files) for name in DETAILS}
-    ages: list[float] = [float("nan")] * len(files)
+    ages = [math.nan] * len(files)
     links: list[set[str]] = [set() for _ in files]
     origins: dict[tuple[str, int], str] = {}
     matcher, notes = Matcher(files), []
     needs_ids: dict[int, str] = {}
     has_ids: set[int] = set()
-    tabled: set[str] = set()
+    labelled_sources: set[str] = set()
     for url, table in tables.items():
         name = posixpath.basename(url)
         by_patient = _numbered_by_patient(table.rows)
         matches = matcher.match(table.rows["image"].tolist(), table.rows["key"].tolist())
-        rows = _records(table.rows[[bool(ats) for ats in matches]]) if matches else []
-        for row, ats in zip(rows, filter(None, matches), strict=True):
-            for at in ats:
-                links[at] |= _links(row, by_patient)
+        rows = _records(table.rows[[bool(indices) for indices in matches]]) if matches else []
+        for row, indices in zip(rows, filter(None, matches), strict=True):
+            for index in indices:
+                links[index] |= _links(row, by_patient)
             if "label" in table.has:
-                tabled.update(files[at].source for at in ats)
+                labelled_sources.update(files[index].source for index in indices)
             if table.has & {"lesion", "patient"}:
-                has_ids.update(ats)
-            if len(ats) > 1 and not matcher.is_one_picture(ats):
+                has_ids.update(indices)
+            if len(indices) > 1 and not matcher.is_one_picture(indices):
                 notes.append(
-                    f"{name} row {row['row']}: {row['image']} could be {ids[ats[0]]} or "
-                    f"{ids[ats[-1]]}, so it labels neither. Write the path in the table."
+                    f"{name} row {row['row']}: {row['image']} could be {ids[indices[0]]} or "
+                    f"{ids[indices[-1]]}, so it labels neither. Write the path in the table."
                 )
                 continue
-            for at in ats:
+            for index in indices:
                 if table.companion:
-                    needs_ids[at] = f"{table.companion} beside {name}"
-                if row["age"] == row["age"]:
-                    ages[at] = row["age"]
+                    needs_ids[index] = f"{table.companion} beside {name}"
+                if not math.isnan(row["age"]):
+                    ages[index] = row["age"]
                 for column in DETAILS:
-                    value, earlier = row[column], columns[column][at]
+                    value, earlier = row[column], columns[column][index]
                     if value and not earlier:
-                        columns[column][at] = value
-                        origins[column, at] = f"{name} row {row['row']}"
+                        columns[column][index] = value
+                        origins[column, index] = f"{name} row {row['row']}"
                     elif column in _MUST_AGREE and value.casefold() not in ("", earlier.casefold()):
                         raise LesionError(
                             f"{name} row {row['row']}: {row['image']} is {value} here and "
-                            f"{earlier} in {origins[column, at]}. Remove one of them."
+                            f"{earlier} in {origins[column, index]}. Remove one of them."
                         )
         if not rows and len(table.rows) and files:
             notes.append(
                 f"No row of {name} matches an image: it has ids such as "
                 f"{table.rows['image'].iloc[0]!r}, and the images have ids such as {ids[0]!r}."
             )
-    free = [at for at, file in enumerate(files) if file.source not in tabled]
+    without_table = [
+        index for index, file in enumerate(files) if file.source not in labelled_sources
+    ]
     classes = {label for table in tables.values() for label in table.rows["label"].unique()} - {""}
-    labels = folder_labels([files[at] for at in free], classes)
+    labels = folder_labels([files[index] for index in without_table], classes)
     if accepted is not None and (unknown := unknown_classes(labels, {*classes, *accepted})):
         labels = ["" if label in unknown else label for label in labels]
         labels = labels if classes or len(set(labels) - {""}) > 1 else [""] * len(labels)
@@ -115,9 +124,9 @@ def join(
             f"{len(unknown):,} folders, such as {min(unknown)!r}, are not named after a diagnosis, "
             "so a schedule does not make classes of them. If they are classes, `lesion run` once."
         )
-    for at, label in zip(free, labels, strict=True):
-        columns["label"][at] = label
-        columns["split"][at] = columns["split"][at] or (label and folder_split(files[at]))
+    for index, label in zip(without_table, labels, strict=True):
+        columns["label"][index] = label
+        columns["split"][index] = columns["split"][index] or (label and folder_split(files[index]))
     if not any(columns["split"]) and {"train", "test"} <= set(map(folder_split, files)):
         notes.append("The train and test folders are not used as a split: give a `split` column.")
     spellings = {label.casefold(): label for label in sorted(set(columns["label"]), reverse=True)}
@@ -125,21 +134,21 @@ def join(
     images = pd.DataFrame(
         {"image": ids, "content": [f.content for f in files], "url": [f.url for f in files]}
         | columns
-        | {"age": ages, "links": [tuple(sorted(ties)) for ties in links]}
+        | {"age": ages, "links": [tuple(sorted(keys)) for keys in links]}
     )
     images["source"] = _sources(images, files)
-    unlinked = next((where for at, where in needs_ids.items() if at not in has_ids), "")
+    unlinked = next((where for index, where in needs_ids.items() if index not in has_ids), "")
     return Catalog(images, notes, unlinked)
 
 
 def _records(rows: pd.DataFrame) -> list[dict[str, Any]]:
-    names = list(rows.columns)
+    names = list(rows.columns)  # going by column is several times faster than `to_dict`
     values = zip(*(rows[name].tolist() for name in names), strict=True)
     return [dict(zip(names, row, strict=True)) for row in values]
 
 
 def _numbered_by_patient(rows: pd.DataFrame) -> bool:
-    """Whether lesion ids start again for each patient: most then stand under several."""
+    """Whether lesion ids restart for each patient, judged by most being shared by patients."""
     both = rows[(rows["lesion"] != "") & (rows["patient"] != "")]
     return bool(both.groupby("lesion")["patient"].transform("nunique").gt(1).mean() > 0.5)
 
@@ -148,16 +157,15 @@ def _links(row: dict[str, Any], by_patient: bool) -> set[str]:
     lesion, patient = row["lesion"].casefold(), row["patient"].casefold()
     if lesion and by_patient:
         lesion = f"{patient}/{lesion}"
-    return {f"{kind}:{own}" for kind, own in (("lesion", lesion), ("patient", patient)) if own}
+    return {f"{kind}:{name}" for kind, name in (("lesion", lesion), ("patient", patient)) if name}
 
 
 def _sources(images: pd.DataFrame, files: Sequence[File]) -> list[str]:
-    """For figures per source. Folders get numbers, as their names may be private."""
+    """Name each image's source, for metrics by source. Folder names may be private: number them."""
     numbers: dict[str, int] = {}
     names = []
-    for given, ties, file in zip(images["source"], images["links"], files, strict=True):
-        isic = re.search(r"lesion:(ham|bcn|msk)\d?_", " ".join(ties))
-        folder = file.source if file.path else posixpath.dirname(file.source)
-        number = numbers.setdefault(folder, len(numbers) + 1)
+    for given, keys, file in zip(images["source"], images["links"], files, strict=True):
+        isic = re.search(r"lesion:(ham|bcn|msk)\d?_", " ".join(keys))
+        number = numbers.setdefault(file.folder, len(numbers) + 1)
         names.append(given or (isic[1].upper() if isic else f"folder {number}"))
     return names

@@ -29,6 +29,11 @@ class File(NamedTuple):
         """The path below the source, or the file's name where the source is the file."""
         return self.path or posixpath.basename(self.source)
 
+    @property
+    def folder(self) -> str:
+        """The source, or its parent where the source is the file."""
+        return self.source if self.path else posixpath.dirname(self.source)
+
 
 class Failure(NamedTuple):
     path: str
@@ -40,7 +45,7 @@ class Listing:
     files: list[File] = field(default_factory=list)
     failed: list[Failure] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
-    unreachable: dict[str, str] = field(default_factory=dict)  # the failures that may pass, by URL
+    unreachable: dict[str, str] = field(default_factory=dict)  # failures that may be temporary
     scans: dict[str, sources.Scan] = field(default_factory=dict)  # by source
 
 
@@ -48,12 +53,14 @@ def existing(locations: Iterable[Location]) -> list[str]:
     urls = list(dict.fromkeys(map(absolute, locations)))
     for url in urls:
         if not exists(url):
-            raise LesionError(f"{url} does not exist.")
+            raise LesionError(
+                f"{url} does not exist. Check the path, and that its disk is mounted."
+            )
     return urls
 
 
 def list_files(urls: Sequence[str], known: Iterable[File] = ()) -> Listing:
-    """Only files that are new, or whose stamp has changed, are read."""
+    """List and hash the images in sources. `known` files with unchanged stamps are not read."""
     contents = {(file.source, file.path, file.stamp): file.content for file in known}
     listing, found = Listing(), dict[str, tuple[str, sources.Entry]]()
     for source in urls:
@@ -71,7 +78,7 @@ def list_files(urls: Sequence[str], known: Iterable[File] = ()) -> Listing:
             unread.append((source, entry))
     remote = any("://" in source for source in urls)
     with ThreadPoolExecutor(32 if remote else min(cores(), 8)) as pool:
-        batches = (unread[at : at + 16] for at in range(0, len(unread), 16))
+        batches = (unread[start : start + 16] for start in range(0, len(unread), 16))
         for batch in pool.map(lambda pairs: [_hash(*pair) for pair in pairs], batches):
             listing.files += [result for result in batch if isinstance(result, File)]
             listing.failed += [result for result in batch if isinstance(result, Failure)]
@@ -102,7 +109,7 @@ def _printable(url: str) -> str:
 
 
 def ids_of(files: Sequence[File]) -> list[str]:
-    """Each file's stem or, where different pictures share it, as much path as tells them apart."""
+    """Name each file by its stem, with as much of its path as tells different pictures apart."""
     namers: list[Callable[[File], str]] = [
         lambda file: posixpath.splitext(posixpath.basename(file.name))[0],
         lambda file: posixpath.splitext(file.name)[0],
@@ -114,19 +121,18 @@ def ids_of(files: Sequence[File]) -> list[str]:
     ids, taken, todo = [""] * len(files), set[str](), list(range(len(files)))
     for namer in namers:
         sharing = defaultdict(list)
-        for at in todo:
-            sharing[namer(files[at])].append(at)
+        for index in todo:
+            sharing[namer(files[index])].append(index)
         todo = []
-        for name, ats in sharing.items():
-            if name in taken or len({files[at].content for at in ats}) > 1:
-                todo += ats
+        for name, indices in sharing.items():
+            if name in taken or len({files[index].content for index in indices}) > 1:
+                todo += indices
                 continue
             taken.add(name)
-            for at in ats:
-                ids[at] = name
+            for index in indices:
+                ids[index] = name
     return ids
 
 
 def _with_folder(file: File) -> str:
-    folder = file.source if file.path else posixpath.dirname(file.source)
-    return f"{posixpath.basename(folder)}/{file.name}"
+    return f"{posixpath.basename(file.folder)}/{file.name}"

@@ -1,4 +1,4 @@
-"""Finding and reading the pictures in a source: a folder, a zip or one file, here or remote."""
+"""Find and read the pictures in a source: a folder, a zip or one file, local or remote."""
 
 import os
 import posixpath
@@ -40,13 +40,13 @@ class Scan:
 
     pictures: list[Entry] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)  # files of other kinds
-    unreachable: dict[str, str] = field(default_factory=dict)  # why a folder or link is closed
+    unreachable: dict[str, str] = field(default_factory=dict)  # why a folder or link is unreadable
     mounts: set[str] = field(default_factory=set)  # subfolders on another disk
     links: set[str] = field(default_factory=set)  # subfolders that are links
 
     @property
     def is_empty(self) -> bool:
-        """A mount point may hold a note or a hidden file while its disk is away."""
+        """Whether it has no pictures. Even an unmounted mount point may hold other files."""
         return not self.pictures and not self.unreachable
 
 
@@ -63,7 +63,7 @@ def url_of(source: str, path: str) -> str:
 
 
 def scan(source: str, *, masks: bool = False) -> Scan:
-    """With `masks`, files that are named like masks count as pictures."""
+    """List a source's pictures. Files named like masks are skipped, unless `masks` is set."""
     found = Scan()
     entries = sorted(_entries(source, found))
     paths = {entry.path for entry in entries}
@@ -86,7 +86,7 @@ def scan(source: str, *, masks: bool = False) -> Scan:
 
 
 def read(source: str, path: str) -> bytes:
-    """Raises `UnreadableFile`."""
+    """Read a file of a source, or raise `UnreadableFile`."""
     try:
         if path and is_zip(source):
             fs, inner = file_system(source)
@@ -97,7 +97,7 @@ def read(source: str, path: str) -> bytes:
 
 
 def has_changed(source: str, entry: Entry) -> bool:
-    """Whether a local file is still being written. Objects and zip members appear whole."""
+    """Whether a local file changed since it was listed. Objects and zip members are atomic."""
     if "://" in source or is_zip(source):
         return False
     try:
@@ -107,7 +107,7 @@ def has_changed(source: str, entry: Entry) -> bool:
 
 
 def was_deleted(url: str) -> bool:
-    """Whether a file is gone from a folder that has others. An unmounted disk leaves none."""
+    """Whether a file is gone while others remain in its folder, unlike on an unmounted disk."""
     parent, name = posixpath.split(url)
     return bool(others := Folder(parent).names()) and name not in others
 
@@ -140,14 +140,14 @@ def _entries(source: str, found: Scan) -> Iterator[Entry]:
     elif "://" not in source:
         yield from _walk(source, "", [os.stat(source)], found)
     elif info["type"] == "directory":
-        for name, own in Folder(source).tree().items():
-            yield Entry(name, own["size"], _stamp(own))
+        for name, details in Folder(source).tree().items():
+            yield Entry(name, details["size"], _stamp(details))
     else:
         yield Entry("", info["size"], _stamp(info))
 
 
 def _walk(folder: str, prefix: str, above: list[os.stat_result], found: Scan) -> Iterator[Entry]:
-    """Unlike `os.walk`, this follows links safely, and notes what it cannot look into."""
+    """Like `os.walk`, but follow links without looping, and record what cannot be read."""
     with os.scandir(folder) as listed:
         children = list(listed)
     if any(child.name == MARKER for child in children) and _is_workspace(folder):
@@ -176,7 +176,7 @@ def _walk(folder: str, prefix: str, above: list[os.stat_result], found: Scan) ->
 
 
 def _is_workspace(folder: str) -> bool:
-    """Editors and build tools have files called workspace.json too."""
+    # The marker is not enough: editors and build tools write a workspace.json too.
     try:
         return Workspace(folder).exists("state/setup")
     except (LesionError, OSError):

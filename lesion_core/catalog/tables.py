@@ -1,4 +1,4 @@
-"""Tables of labels and metadata, in the layouts that users bring, read into one shape."""
+"""Read tables of labels and metadata, in their many layouts, into one set of columns."""
 
 import math
 import re
@@ -52,7 +52,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 _OFFICIAL = ("copyrightlicense", "diagnosisconfirmtype", "anatomsitegeneralchallenge")
 # The 0/1 columns of ISIC 2019's test table that are not classes.
 _WEIGHTS = ("scoreweight", "validationweight")
-# The classes that mark a layout, its official names up to the last word, and its second table.
+# For each ISIC layout: its classes, its file names' prefix, and its table of lesion ids.
 _COMPANIONS = (
     (set(ISIC_CLASSES), "ISIC_2019_{}_", "Metadata"),
     ({*ISIC_CLASSES, "AKIEC"} - {"AK", "SCC"}, "ISIC2018_Task3_{}_", "LesionGroupings"),
@@ -60,7 +60,7 @@ _COMPANIONS = (
 
 
 class Table(NamedTuple):
-    """`rows` has all of `COLUMNS`, and `has` names those that the file gave.
+    """A parsed table. `rows` has all of `COLUMNS`, and `has` names those that the file gave.
 
     `companion` is the file name of a second table that holds the lesion ids of this one.
     """
@@ -73,18 +73,22 @@ class Table(NamedTuple):
 def read_table(data: bytes, name: str) -> Table:
     """Read a table of labels, metadata or both. `name` is what messages call the file."""
     sheet = read_sheet(data, name, _HEADINGS["image"], _KNOWN)
-    at = {kind: i for kind, words in _HEADINGS.items() if (i := sheet.find(words)) is not None}
+    where = {kind: i for kind, words in _HEADINGS.items() if (i := sheet.find(words)) is not None}
     found: dict[str, list[Any]] = {
         "row": sheet.lines,
-        "image": sheet.read(at["image"], str),
-        "key": sheet.read(at["image"], values.image_key),
-        **{kind: sheet.read(at[kind], parse) for kind, parse in _PARSERS.items() if kind in at},
+        "image": sheet.read(where["image"], str),
+        "key": sheet.read(where["image"], values.image_key),
+        **{
+            kind: sheet.read(where[kind], parse)
+            for kind, parse in _PARSERS.items()
+            if kind in where
+        },
     }
-    if "label" in at:
-        found["label"] = _named_labels(sheet, at["label"])
-    elif classes := _class_columns(sheet, at):
+    if "label" in where:
+        found["label"] = _named_labels(sheet, where["label"])
+    elif classes := _one_hot_columns(sheet, where):
         found["label"] = _one_hot_labels(sheet, classes)
-    if "site" in at and (special := sheet.find(["anatomsitespecial"])) is not None:
+    if "site" in where and (special := sheet.find(["anatomsitespecial"])) is not None:
         pairs = zip(sheet.read(special, values.site), found["site"], strict=True)
         found["site"] = [general if fine in ("", "other") else fine for fine, general in pairs]
     for kind in found.keys() & {"label", "lesion", "patient", "source"}:
@@ -96,7 +100,7 @@ def read_table(data: bytes, name: str) -> Table:
 
 
 def _one_spelling(names: list[str]) -> list[str]:
-    """Names that differ only in case take their commonest spelling, whatever the row order."""
+    """Give names that differ only in case their commonest spelling, whatever the row order."""
     counts = Counter(names)
     chosen = {name.casefold(): name for name in sorted(sorted(counts), key=counts.__getitem__)}
     return names if len(chosen) == len(counts) else [chosen[name.casefold()] for name in names]
@@ -107,7 +111,7 @@ def _named_labels(sheet: Sheet, column: int) -> list[str]:
     levels = title in ("diagnosis3", "diagnosis2")
     if not levels and not (title == "diagnosis" and sheet.find(_OFFICIAL) is not None):
         return sheet.read(column, values.label)
-    # ISIC's rare diagnoses are no classes of the user's, so they leave an image unlabelled.
+    # ISIC's rare diagnoses are not among the user's classes, so they leave an image unlabelled.
     labels = sheet.read(column, _isic_label)
     if levels and (family := sheet.find(["diagnosis2"])) is not None:
         pairs = zip(labels, sheet.read(family, _isic_label), strict=True)
@@ -119,8 +123,7 @@ def _isic_label(text: str) -> str:
     return diagnosis(text) or ("SCC" if slug(text).startswith("squamouscellcarcinoma") else "")
 
 
-def _class_columns(sheet: Sheet, taken: dict[str, int]) -> list[int]:
-    """The columns of a one-hot table, or none if this is no such table."""
+def _one_hot_columns(sheet: Sheet, taken: dict[str, int]) -> list[int]:
     spare = [
         column
         for column, title in enumerate(sheet.header)
@@ -131,7 +134,7 @@ def _class_columns(sheet: Sheet, taken: dict[str, int]) -> list[int]:
     if len(columns) < 2:
         return []
     if len(known) < 2 and taken.keys() & {"age", "sex", "site"}:
-        # Beside clinical columns, flags that do not divide the rows are findings such as "itch".
+        # In clinical tables, 0/1 columns that are not one-hot are findings such as "itch".
         marks = np.sum([sheet.read(column, _is_marked) for column in columns], axis=0)
         return columns if np.mean(marks == 1) >= 0.8 else []
     return columns
@@ -142,7 +145,7 @@ def _is_marked(text: str) -> bool:
 
 
 def _mostly_flags(sheet: Sheet, column: int) -> bool:
-    """A majority is enough, so that a mistyped cell is reported and does not hide its class."""
+    """Whether most cells are 0 or 1. Requiring all would let one typo hide a whole class."""
     votes = Counter[bool]()
     for cell, count in Counter(sheet.columns[column]).items():
         if not values.is_missing(text := tidy(cell)):

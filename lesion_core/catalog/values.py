@@ -1,4 +1,4 @@
-"""What one cell of a table means. A ValueError finishes the sentence "X in column Y ..."."""
+"""Parsers for single cells. A ValueError's text completes the sentence "X in column Y ..."."""
 
 import math
 import re
@@ -31,7 +31,7 @@ def is_missing(text: str) -> bool:
 
 
 def identifier(text: str) -> str:
-    """An id as it was before a spreadsheet took it for a number."""
+    """Parse an id, undoing a spreadsheet's number formatting or refusing it if digits are lost."""
     if "\n" in text or "\r" in text:
         raise ValueError("runs over several lines, so may hide other rows. Check its quotes.")
     if not text[:1].isdigit():
@@ -51,7 +51,7 @@ def image_key(text: str) -> str:
 
 
 def name(text: str) -> str:
-    """A lesion, patient or source. A placeholder must never become an id that rows share."""
+    """Parse a lesion, patient or source. Placeholders give "", so that they group no rows."""
     if is_missing(text):
         return ""
     return unicodedata.normalize("NFC", " ".join(identifier(text).split()))

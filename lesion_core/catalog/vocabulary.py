@@ -46,7 +46,7 @@ _ID_ENDINGS = (*IMAGE_SUFFIXES, "_downsampled")
 
 
 def split_name(text: str) -> str | None:
-    """`train`, `validation` or `test`."""
+    """Map a spelling to `train`, `validation` or `test`; None if it is unknown."""
     return _SPLITS.get(slug(text))
 
 
@@ -56,14 +56,14 @@ def sex_name(text: str) -> str | None:
 
 
 def site_name(text: str) -> str:
-    """The one of `SITES` that a description of a body site falls in."""
+    """Map a description of a body site to one of `SITES`."""
     words = re.sub(r"[\W_]+", " ", text.casefold())
     found = (site for site, rule in _SITE_WORDS.items() if re.search(rf"\b({rule})s?\b", words))
     return next(found, "other")
 
 
 def match_key(name: str) -> str:
-    """The key on which a table's id meets a file's id or relative path. Folders are kept."""
+    """Normalise a table's id or a file's path, so that the two compare. Folders are kept."""
     folded = unicodedata.normalize("NFD", name).casefold()
     key = unicodedata.normalize("NFC", folded).strip().replace("\\", "/")
     while key.startswith("./"):

@@ -14,27 +14,27 @@ _MOST_PREFIX_TOKENS = 16
 
 
 class Layout(NamedTuple):
-    """Of a block's output: a map of features, or (batch, token, channel)."""
+    """The layout of a block's output, which is a feature map or (batch, token, channel)."""
 
     channels_last: bool = False
     prefix_tokens: int = 0  # the class token and any registers, which come before the patches
 
 
 def blocks_of(network: Any) -> list[nn.Module]:
-    """Each residual block or, in a network without a flat list of them, each stage's end."""
+    """List the residual blocks or, in a network without a flat list of them, each stage's end."""
     stages = getattr(network, "blocks", None) or getattr(network, "stages", None)
     if stages is None and hasattr(network, "layer4"):
         stages = [network.layer1, network.layer2, network.layer3, network.layer4]
     if isinstance(stages, (list, *_LISTS)):
         inner = [getattr(stage, "blocks", stage) for stage in stages]
         return [block for s in inner for block in (s if isinstance(s, _LISTS) else [s])]
-    if isinstance(network, timm.models.vgg.VGG):  # after pooling, a quarter is left to read
+    if isinstance(network, timm.models.vgg.VGG):  # pooled maps are a quarter of the size
         return [layer for layer in network.features if isinstance(layer, nn.MaxPool2d)]
     return [network.get_submodule(info["module"]) for info in network.feature_info]
 
 
 def declared_layouts(network: Any) -> dict[str, Layout]:
-    """Each block's layout by its name, if it were that of the network's last output."""
+    """Each block's layout by name, assuming the layout that the network declares for its output."""
     channels_last = getattr(network, "output_fmt", None) == "NHWC"
     layout = Layout(channels_last, getattr(network, "num_prefix_tokens", 0))
     names = {module: name for name, module in network.named_modules()}
@@ -42,20 +42,19 @@ def declared_layouts(network: Any) -> dict[str, Layout]:
 
 
 def measured_layouts(network: Any, side: int, architecture: str) -> dict[str, Layout]:
-    """Each block's layout by its name, read from the shapes that a square image gives.
+    """Each block's layout by name, measured from its output shape for a square image.
 
-    Rows and columns are then the two equal axes, and the patches are a square number of tokens.
+    The two equal axes are then rows and columns, and the patch tokens are a square number.
     The network needs no weights: it may be on torch's meta device.
     """
     try:
         outputs = _outputs(network, side)
-        layouts = {name: _layout(block, out, outputs) for name, (block, out) in outputs.items()}
+        return {name: _layout(block, out, outputs) for name, (block, out) in outputs.items()}
     except (AttributeError, TypeError, ValueError, RuntimeError, AssertionError) as error:
         raise LesionError(
             f'{architecture} does not allow pooling = "blocks" ({str(error)[:200]}). '
             'Set pooling = "last" for it, or use another encoder.'
         ) from error
-    return layouts
 
 
 def _outputs(network: Any, side: int) -> dict[str, tuple[nn.Module, Any]]:
@@ -83,7 +82,7 @@ def _layout(block: nn.Module, out: Tensor, outputs: dict[str, tuple[nn.Module, A
         if prefix > _MOST_PREFIX_TOKENS or (widths and out.shape[2] not in widths):
             raise ValueError("its tokens are no grid of patches")
         return Layout(prefix_tokens=prefix)
-    # A map with as many channels as rows tells nothing, so other blocks of its class decide.
+    # A map with as many channels as rows is ambiguous, so other blocks of its class decide.
     shapes = [out.shape]
     if len(set(out.shape[1:])) == 1:
         shapes = [other.shape for peer, other in outputs.values() if type(peer) is type(block)]

@@ -1,4 +1,4 @@
-"""Checksums for what encoders keep in the cache. Whatever fails its check is made again."""
+"""Checksummed records in the encoders' cache. Anything that fails its check is rebuilt."""
 
 import hashlib
 import json
@@ -17,13 +17,13 @@ def sha256_of(path: Path) -> str:
 
 
 def write_record(path: Path, key: str, record: dict[str, Any]) -> None:
-    """Write JSON with a checksum of itself and of `key`, which says what it is a record of."""
+    """Write JSON, with a checksum that covers both the record and its `key`."""
     text = json.dumps(record | {_CHECKSUM: key_of(key, record)})
     Folder(path.parent).write(path.name, text.encode())
 
 
 def read_record(path: Path, key: str) -> dict[str, Any] | None:
-    """None if the record is missing, damaged, without a checksum, or of another key."""
+    """Read a record; None if it is missing, damaged, without a checksum, or for another key."""
     try:
         record = json.loads(path.read_bytes())
     except (OSError, ValueError):

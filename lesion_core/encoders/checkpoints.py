@@ -1,4 +1,4 @@
-"""Find a network in a user's checkpoint, and turn it into a safetensors file that loads whole."""
+"""Find a complete network in a user's checkpoint, and convert it to safetensors."""
 
 import argparse
 import re
@@ -26,10 +26,10 @@ _INNER_WRAPPERS = re.compile(r"\b(_orig_mod|_checkpoint_wrapped_module|_fsdp_wra
 
 
 def read_checkpoint(architecture: str, path: Path, config: Config | None) -> tuple[str, bytes]:
-    """The full name of the architecture, and its weights as safetensors.
+    """Return the architecture's full name, and the checkpoint's weights as safetensors.
 
-    Pickles are read for their tensors only. A file that timm loads whole, with timm's own
-    settings, keeps its tensors and their names, and so its checksum.
+    Only tensors are read from pickles. A file that timm loads completely with its default
+    settings keeps its tensors and their names, and so its checksum.
     """
     architecture = _full_name(architecture, config)
     try:
@@ -40,7 +40,7 @@ def read_checkpoint(architecture: str, path: Path, config: Config | None) -> tup
             "It is not a file of weights, or holds objects that are unsafe to load: "
             f"{str(error)[:250]} Save the tensors alone: torch.save(model.state_dict(), FILE)."
         ) from error
-    overrides = _overrides_in(config, architecture) if config else stored or Overrides()
+    overrides = _changed_settings(config, architecture) if config else stored or Overrides()
     state = _flatten(chosen)
     try:
         found = _find_network(architecture, state, overrides)
@@ -48,7 +48,7 @@ def read_checkpoint(architecture: str, path: Path, config: Config | None) -> tup
         if stored is not None or (whole := _flatten(_unpickle(path))).keys() == state.keys():
             raise
         found = _find_network(architecture, whole, overrides)
-    if overrides.model_args and not _args_matter(architecture, found, overrides):
+    if overrides.model_args and not _args_change_output(architecture, found, overrides):
         overrides = overrides.model_copy(update={"model_args": {}})
     if overrides == stored and found.keys() == chosen.keys():
         return architecture, path.read_bytes()
@@ -67,7 +67,7 @@ def _full_name(architecture: str, config: Config | None) -> str:
 
 
 def _as_timm_reads(path: Path) -> Mapping[str, Any]:
-    """timm takes `state_dict_ema`, `model_ema`, `state_dict` or `model`, in that order."""
+    """Load as timm does: `state_dict_ema`, `model_ema`, `state_dict` or `model`, in that order."""
     try:
         return timm.models.load_state_dict(str(path), weights_only=True)
     except (AttributeError, TypeError):  # such a key holds something other than tensors
@@ -80,7 +80,6 @@ def _unpickle(path: Path) -> Any:
 
 
 def _flatten(value: Any, name: str = "") -> State:
-    """The tensors in nested dictionaries, under dotted names."""
     if isinstance(value, Tensor):
         return {_INNER_WRAPPERS.sub("", name): value}
     state: State = {}
@@ -90,7 +89,7 @@ def _flatten(value: Any, name: str = "") -> State:
 
 
 def _find_network(architecture: str, state: State, overrides: Overrides) -> State:
-    """The tensors under the one prefix that holds the whole network, without that prefix."""
+    """Find the one prefix that holds the whole network, and return its tensors without it."""
     with torch.device("meta"):
         parameters = list(dict(create(architecture, None, overrides).named_parameters()))
     found: dict[str, tuple[str, State]] = {}
@@ -117,8 +116,7 @@ def _find_network(architecture: str, state: State, overrides: Overrides) -> Stat
 
 
 def _prefixes(state: State, parameters: list[str]) -> Iterator[str]:
-    """No prefix, then each that leads to the first parameter, or to enough tensors for a network
-    in another layout."""
+    """Yield "", then each prefix that holds the first parameter or half a network's tensors."""
     counts = Counter(name[: dot.end()] for name in state for dot in re.finditer(r"\.", name))
     yield ""
     for prefix, count in counts.items():
@@ -127,8 +125,7 @@ def _prefixes(state: State, parameters: list[str]) -> Iterator[str]:
 
 
 def _load(architecture: str, state: State, overrides: Overrides) -> Any:
-    """The network at its native size. Tensors whose shape follows the image's size are judged
-    later, when the recipe's size is known."""
+    """Load at the native size. Size-dependent tensors are checked later, at the recipe's size."""
     state = dict(sorted(state.items()))  # as safetensors keeps them
     rows, columns = native_size(architecture)
     if pretrained_cfg(architecture).get("fixed_input_size"):
@@ -143,8 +140,7 @@ def _load(architecture: str, state: State, overrides: Overrides) -> Any:
     return create(architecture, None, overrides, state, refuse_surplus=True).eval()
 
 
-def _overrides_in(config: Config, architecture: str) -> Overrides:
-    """Without the values that only repeat timm's own."""
+def _changed_settings(config: Config, architecture: str) -> Overrides:
     defaults, given = pretrained_cfg(architecture), config.overrides
     changed = {
         name: value
@@ -159,8 +155,7 @@ def _overrides_in(config: Config, architecture: str) -> Overrides:
     return Overrides(**changed, model_args=args)
 
 
-def _args_matter(architecture: str, state: State, overrides: Overrides) -> bool:
-    """Whether the network computes anything else with its `model_args` than without them."""
+def _args_change_output(architecture: str, state: State, overrides: Overrides) -> bool:
     try:
         networks = [_load(architecture, state, each) for each in (overrides, Overrides())]
     except Misfit:

@@ -19,10 +19,9 @@ _LOADER_ARGS = ("pretrained", "checkpoint_path", "cache_dir", "features_only", "
 
 
 class Overrides(Section):
-    """Where a network differs from timm's defaults for its architecture.
+    """Settings in which a network differs from timm's defaults for its architecture.
 
-    They are stored in the metadata of its safetensors file. So they count in its checksum, and go
-    wherever the weights go.
+    They are stored as safetensors metadata, so they travel with the weights and their checksum.
     """
 
     mean: tuple[float, float, float] | None = None
@@ -48,7 +47,7 @@ class Overrides(Section):
 
 
 class Config(BaseModel):
-    """The parts of the file that shape features."""
+    """The parts of `config.json` that affect features."""
 
     architecture: str | None = None
     tag: str | None = None
@@ -57,7 +56,7 @@ class Config(BaseModel):
 
 
 def read_config(weights_file: Path, architecture: str | None = None) -> Config | None:
-    """The config beside a weights file. None without one, or if it is not for `architecture`."""
+    """Read the config beside a weights file; None if it is absent or for another architecture."""
     path = weights_file.with_name("config.json")
     if not path.is_file():
         return None

@@ -1,6 +1,6 @@
 """Convert an encoder for the CPU runtime that is fastest for it, and check it against torch.
 
-This runs as a process of its own, so that workers carry neither torch nor the converters.
+This runs in a separate process, so that workers import neither torch nor the converters.
 """
 
 import json
@@ -10,7 +10,7 @@ import subprocess
 import sys
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import timm
@@ -24,21 +24,28 @@ from lesion_core.imaging.synthetic import KINDS, draw
 from lesion_core.machine.processes import exit_with_parent
 
 TOLERANCE = 1e-4
-_WEIGHTS_A_PIXEL = 1500
+_WEIGHTS_PER_PIXEL = 1500
 
 
-def convert(encoder: Encoder, file: Path, folder: Path) -> dict[str, Any]:
-    """Fill `folder`, and say which runtime reads it."""
+class Conversion(TypedDict):
+    runtime: str
+    error: NotRequired[float]  # relative to torch
+    refusals: NotRequired[list[str]]  # why each runtime failed, if torch has to run it
+
+
+def convert(encoder: Encoder, file: Path, folder: Path) -> Conversion:
+    """Write the converted network to `folder`, and return which runtime reads it."""
     module = EncoderModule(encoder, file)
     pixels = _samples(encoder, 2)
     try:
         expected = module(torch.from_numpy(pixels)).numpy()
     except (RuntimeError, AssertionError) as error:
         raise LesionError(
-            f"{encoder.weights.architecture} cannot take images of {encoder.size}: {error}"
+            f"{encoder.weights.architecture} cannot take images of {encoder.size} ({error}). "
+            "Set another `size` for it in the recipe."
         ) from error
     exact = encoder.precision == "float32"
-    # Winograd convolution, which ncnn has and OpenVINO lacks, pays in networks made of 3x3 layers.
+    # Winograd convolution, which ncnn has and OpenVINO lacks, speeds up networks of 3x3 layers.
     winograd = exact and isinstance(module.pooled.network, timm.models.vgg.VGG)
     refusals = []
     for name in ("ncnn", "openvino") if winograd else ("openvino",):
@@ -66,16 +73,16 @@ def convert(encoder: Encoder, file: Path, folder: Path) -> dict[str, Any]:
 
 
 def _samples(encoder: Encoder, count: int) -> np.ndarray:
-    """Synthetic lesions, so that a converted network never depends on anyone's images."""
-    return np.stack([draw(at % len(KINDS), at, shape=encoder.size)[0] for at in range(count)])
+    """Draw synthetic lesions, so that a converted network never depends on anyone's images."""
+    return np.stack([draw(seed % len(KINDS), seed, shape=encoder.size)[0] for seed in range(count)])
 
 
 def _to_openvino(module: EncoderModule, encoder: Encoder, folder: Path) -> None:
     import openvino
 
-    # A large network takes longer to read from memory than to run on one small image.
+    # Batch a large network: reading its weights takes longer than running one small image.
     weights = sum(parameter.numel() for parameter in module.parameters())
-    batch = 4 if weights > _WEIGHTS_A_PIXEL * math.prod(encoder.size) else 1
+    batch = 4 if weights > _WEIGHTS_PER_PIXEL * math.prod(encoder.size) else 1
     example = torch.from_numpy(_samples(encoder, batch))
     model = openvino.convert_model(module, example_input=example, input=list(example.shape))
     if encoder.precision == "int8":
@@ -86,8 +93,7 @@ def _to_openvino(module: EncoderModule, encoder: Encoder, folder: Path) -> None:
 
 
 def _to_ncnn(module: EncoderModule, encoder: Encoder, folder: Path) -> None:
-    """VGG's convolutions go to ncnn. Its dense layers stay matrices, to be run on whole batches:
-    ncnn takes one image at a time, and would read their 480 MB again for each."""
+    """Convert VGG's convolutions to ncnn, and save its dense layers as plain matrices."""
     import pnnx
 
     pooled = module.pooled
@@ -95,8 +101,9 @@ def _to_ncnn(module: EncoderModule, encoder: Encoder, folder: Path) -> None:
     if not pooled.flatten:
         if encoder.size != (224, 224):
             raise NotImplementedError("the dense layers are plain matrices at 224x224 only")
-        for at, layer in enumerate((pooled.network.pre_logits.fc1, pooled.network.pre_logits.fc2)):
-            arrays |= {f"weight{at}": layer.weight.flatten(1), f"bias{at}": layer.bias}
+        # These run on whole batches. ncnn would read their 480 MB again for each image.
+        for i, layer in enumerate((pooled.network.pre_logits.fc1, pooled.network.pre_logits.fc2)):
+            arrays |= {f"weight{i}": layer.weight.flatten(1), f"bias{i}": layer.bias}
     for name, tensor in arrays.items():
         np.save(folder / f"{name}.npy", tensor.numpy())
     shape = (1, 3, *encoder.size)

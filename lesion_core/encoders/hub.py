@@ -13,12 +13,12 @@ _FILE = "model.safetensors"
 
 
 def fetch(architecture: str) -> tuple[Path, str]:
-    """The file in the hub's own cache and its SHA-256, downloaded if it is missing or damaged."""
+    """Return the weights file in the hub's cache and its SHA-256, downloading it if needed."""
     from huggingface_hub import try_to_load_from_cache
 
     try:
         cached = try_to_load_from_cache(f"timm/{architecture}", _FILE)
-    except (OSError, ValueError):  # downloading meets the same fault, and explains it
+    except (OSError, ValueError):  # the download will hit the same error, and explain it
         cached = None
     path = Path(cached) if isinstance(cached, str) else _download(architecture, again=False)
     if not _is_intact(path, digest := sha256_of(path)):
@@ -30,7 +30,7 @@ def fetch(architecture: str) -> tuple[Path, str]:
 
 
 def _is_intact(path: Path, digest: str) -> bool:
-    """The hub's cache links each large file to a blob that is named after its SHA-256."""
+    # The hub's cache links each large file to a blob that is named after its SHA-256.
     name = path.readlink().name if path.is_symlink() else ""
     return name == digest or not re.fullmatch("[0-9a-f]{64}", name)
 

@@ -33,7 +33,7 @@ _lock = threading.Lock()
 def load(
     encoders: Iterable[Encoder], search_paths: Sequence[str], threads: int
 ) -> dict[str, runtimes.Runtime]:
-    """A runtime for each encoder's key. `search_paths` are folders that may hold their weights."""
+    """Return a runtime for each encoder, by key. `search_paths` are folders of weights."""
     wanted = {encoder.key: encoder for encoder in encoders}
     with _lock:
         for key, encoder in wanted.items():
@@ -67,11 +67,8 @@ def require_processor(precision: str) -> None:
 
 
 def require_weights(encoders: Iterable[Encoder], search_paths: Sequence[str]) -> None:
-    """Raise a `LesionError` if an encoder's weights are not the whole of its network.
-
-    The first call on a machine prepares the encoders, as their first use would. Later calls read
-    one small file for each.
-    """
+    """Raise a `LesionError` if an encoder's weights do not cover its whole network."""
+    # The first call on a machine prepares the encoders. Later calls read one small file for each.
     for encoder in encoders:
         memo = cache_folder("checked") / f"{encoder.key}.json"
         if read_record(memo, encoder.key) is None:
@@ -85,7 +82,7 @@ def require_weights(encoders: Iterable[Encoder], search_paths: Sequence[str]) ->
 
 
 def converted(encoder: Encoder, search_paths: Sequence[str] = ()) -> Path:
-    """The folder with the encoder in its CPU runtime's form, checked against its checksums."""
+    """Return the verified folder with the encoder's CPU conversion, converting it if needed."""
     versions = metadata.version("openvino") if find_spec("openvino") else None
     folder = cache_folder("converted") / key_of(encoder.key, versions, platform.machine())
     if not _is_intact(folder, encoder):
@@ -131,10 +128,10 @@ def _convert(encoder: Encoder, file: Path, folder: Path) -> None:
 
 
 def _load(encoder: Encoder, search_paths: Sequence[str], threads: int) -> runtimes.Runtime:
-    if runs_on_gpu(encoder):
-        return runtimes.on_torch(locate(encoder.weights, search_paths), encoder, threads, "cuda")
-    folder = converted(encoder, search_paths)
-    name = json.loads((folder / runtimes.RECORD).read_text())["runtime"]
-    if name == "torch":
-        return runtimes.on_torch(locate(encoder.weights, search_paths), encoder, threads, "cpu")
-    return runtimes.CONVERTED[name](folder, encoder, threads)
+    kind = "cuda" if runs_on_gpu(encoder) else "cpu"
+    if kind == "cpu":
+        folder = converted(encoder, search_paths)
+        name = json.loads((folder / runtimes.RECORD).read_text())["runtime"]
+        if name != "torch":
+            return runtimes.CONVERTED[name](folder, encoder, threads)
+    return runtimes.on_torch(locate(encoder.weights, search_paths), encoder, threads, kind)

@@ -1,6 +1,6 @@
 """The networks as torch modules: from uint8 pixels to one row of features for each image."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,7 @@ import safetensors.torch
 import timm
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d
 
 from lesion_core.encoders.blocks import Layout, declared_layouts, measured_layouts
 from lesion_core.encoders.config import Overrides
@@ -33,7 +34,7 @@ class SmallCnn(nn.Sequential):
 
 
 def backbone(architecture: str, size: tuple[int, int], file: Path | None) -> Any:
-    """A network without its classifier. With no file it is untrained; a file must hold it all."""
+    """Build a network without its classifier: from a complete weights file, or else untrained."""
     if architecture not in (SMALL_CNN, EDGES):
         return create(architecture, size, Overrides.stored_in(file) if file else Overrides(), file)
     from lesion_core.imaging.edges import EdgeNetwork
@@ -54,7 +55,7 @@ def create(
     weights: Path | dict[str, Tensor] | None = None,
     refuse_surplus: bool = False,
 ) -> Any:
-    """One of timm's networks without its classifier, for images of `size` or of its native size."""
+    """Build a timm network without its classifier, for images of `size` or of its native size."""
     overlay = overrides.model_dump(include={"mean", "std"}, exclude_none=True)
     options = dict(overrides.model_args)
     options.update(num_classes=0, pretrained=weights is not None)
@@ -62,7 +63,7 @@ def create(
         options["img_size"] = size
     if weights is not None:
         overlay |= {"file": str(weights)} if isinstance(weights, Path) else {"state_dict": weights}
-        # Told of a classifier, timm lets one pass even where its own weights have none.
+        # With num_classes=1, timm tolerates a classifier even where its own weights have none.
         overlay |= {"custom_load": False, "num_classes": 1}
     if isinstance(weights, dict) and not weights:  # timm would download its own instead
         raise Misfit("It holds no tensors.")
@@ -88,12 +89,9 @@ def create(
 
 def pretrained_cfg(architecture: str) -> dict[str, Any]:
     """timm's description of an architecture's inputs."""
-    try:
+    with suppress(RuntimeError):  # an unknown tag
         if timm.is_model(architecture):
-            found = timm.get_pretrained_cfg(architecture) or timm.models.PretrainedCfg()
-            return found.to_dict()
-    except RuntimeError:  # an unknown tag
-        pass
+            return (timm.get_pretrained_cfg(architecture) or timm.models.PretrainedCfg()).to_dict()
     raise LesionError(
         f"timm has no network {architecture!r}. Give timm:NAME, or timm:NAME@FILE for a "
         "weights file; `timm.list_models()` has the names."
@@ -116,7 +114,7 @@ def to_bytes(state: Mapping[str, Tensor], overrides: Overrides | None = None) ->
 
 
 def block_layouts(architecture: str, overrides: Overrides) -> dict[str, Layout]:
-    """The blocks that `blocks` pooling reads, by name. Raises if it cannot read them rightly."""
+    """The layouts of the blocks that `blocks` pooling reads. Raises if they cannot be measured."""
 
     def measure(side: int) -> dict[str, Layout]:
         with torch.device("meta"):
@@ -133,7 +131,7 @@ def block_layouts(architecture: str, overrides: Overrides) -> dict[str, Layout]:
 
 
 class Normalise(nn.Module):
-    """(batch, row, column, RGB) in 0..255 to what the network was trained on."""
+    """Convert (batch, row, column, RGB) in 0..255 to the network's standardised input."""
 
     mean: Tensor
     std: Tensor
@@ -149,7 +147,7 @@ class Normalise(nn.Module):
 
 
 class Pooled(nn.Module):
-    """A network's features as a list of (batch, width) pieces, its last layer last."""
+    """Return a network's features as (batch, width) pieces, ending with its last layer."""
 
     def __init__(self, network: Any, flatten: bool, blocks: Mapping[str, Layout]) -> None:
         super().__init__()
@@ -166,10 +164,9 @@ class Pooled(nn.Module):
             out = out[:, layout.prefix_tokens :].transpose(1, 2).unsqueeze(3)
         elif layout.channels_last:
             out = out.permute(0, 3, 1, 2)
-        pool: Callable[..., Tensor] = nn.functional.adaptive_avg_pool2d
-        mean = pool(out, 1)
+        mean = adaptive_avg_pool2d(out, 1)
         centred = out - mean
-        self._pieces += [mean, pool(centred * centred, 1).sqrt()]
+        self._pieces += [mean, adaptive_avg_pool2d(centred * centred, 1).sqrt()]
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         self._pieces = []
@@ -179,7 +176,7 @@ class Pooled(nn.Module):
 
 
 class EncoderModule(nn.Module):
-    """The reference that every runtime must agree with."""
+    """The whole encoder in torch, which is the reference for every other runtime."""
 
     def __init__(self, encoder: Encoder, file: Path | None) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Whether this processor computes a low precision as others do, found by trying it."""
+"""Test whether this processor computes int8 and bfloat16 correctly."""
 
 from functools import cache
 from typing import Any
@@ -24,7 +24,7 @@ def require_arithmetic(precision: str) -> None:
 
 @cache
 def _sums_int8_exactly() -> bool:
-    """Without VNNI, pairs of products are added in 16 bits, which 2 * 255 * 127 exceeds."""
+    # Without VNNI, pairs of products are added in 16 bits, which 2 * 255 * 127 exceeds.
     from openvino import opset13
 
     def rounded(node: Any, low: int, high: int) -> Any:
@@ -33,25 +33,24 @@ def _sums_int8_exactly() -> bool:
 
     pixels = opset13.parameter([1, _CHANNELS, 8, 8], np.float32)
     weights = opset13.constant(np.full((_CHANNELS, _CHANNELS, 1, 1), 127, np.float32))
-    sums = _run(pixels, rounded(pixels, 0, 255), rounded(weights, -127, 127), "f32", 255)
+    sums = _convolve(pixels, rounded(pixels, 0, 255), rounded(weights, -127, 127), "f32", 255)
     return bool(np.allclose(sums, _CHANNELS * 255 * 127))
 
 
 @cache
 def _runs_bfloat16() -> bool:
-    """Where it lacks bfloat16, OpenVINO either fails or computes in float32 without a word."""
+    """Test by running: without bfloat16, OpenVINO either fails or silently uses float32."""
     from openvino import opset13
 
     pixels = opset13.parameter([1, _CHANNELS, 8, 8], np.float32)
     weights = opset13.constant(np.ones((_CHANNELS, _CHANNELS, 1, 1), np.float32))
     try:  # bfloat16 rounds this value to 1
-        return bool((_run(pixels, pixels, weights, "bf16", 1 + 2**-10) == _CHANNELS).all())
+        return bool((_convolve(pixels, pixels, weights, "bf16", 1 + 2**-10) == _CHANNELS).all())
     except RuntimeError:
         return False
 
 
-def _run(parameter: Any, inputs: Any, weights: Any, hint: str, value: float) -> np.ndarray:
-    """One convolution of an input that is `value` everywhere."""
+def _convolve(parameter: Any, inputs: Any, weights: Any, hint: str, fill: float) -> np.ndarray:
     import openvino
 
     node = openvino.opset13.convolution(inputs, weights, [1, 1], [0, 0], [0, 0], [1, 1])
@@ -61,4 +60,4 @@ def _run(parameter: Any, inputs: Any, weights: Any, hint: str, value: float) -> 
         "ENABLE_CPU_PINNING": False,
     }
     model = openvino.Core().compile_model(openvino.Model(node, [parameter]), "CPU", settings)
-    return model(np.full(tuple(parameter.shape), value, np.float32))[0]
+    return model(np.full(tuple(parameter.shape), fill, np.float32))[0]

@@ -1,4 +1,4 @@
-"""Eight-bit networks."""
+"""Post-training quantisation to int8."""
 
 from typing import Any
 
@@ -8,8 +8,7 @@ from lesion_core.imaging.views import recolour
 
 
 def quantise(model: Any, samples: np.ndarray) -> Any:
-    """Only the inputs of the heavy products are rounded. What passes from block to block, and is
-    pooled into features, stays float32."""
+    """Quantise the inputs of heavy products only. Block outputs, and so features, stay float32."""
     import nncf
     from nncf.quantization.advanced_parameters import AdvancedSmoothQuantParameters
     from nncf.quantization.range_estimator import RangeEstimatorParametersSet
@@ -18,7 +17,7 @@ def quantise(model: Any, samples: np.ndarray) -> Any:
     has_dense_blocks = types.count("MatMul") > 8
     rounded = {"MatMul"} if has_dense_blocks else {"MatMul", "Convolution"}
     ignored = set(types) - rounded - {"Constant", "Parameter", "Result"}
-    varied = np.stack([recolour(sample, [at]) for at, sample in enumerate(samples)])
+    varied = np.stack([recolour(sample, [seed]) for seed, sample in enumerate(samples)])
     batches = varied.reshape(-1, *model.input().shape)
     return nncf.quantize(
         model,

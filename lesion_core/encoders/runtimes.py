@@ -55,9 +55,8 @@ def on_ncnn(folder: Path, _encoder: Encoder, threads: int) -> Runtime:
     net.opt.num_threads = threads
     for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
         setattr(net.opt, f"use_{option}", False)
-    if net.load_param(str(folder / "model.ncnn.param")) or net.load_model(
-        str(folder / "model.ncnn.bin")
-    ):
+    stem = folder / "model.ncnn"
+    if net.load_param(f"{stem}.param") or net.load_model(f"{stem}.bin"):
         raise RuntimeError("ncnn cannot load the converted network")
     outputs = sorted(net.output_names(), key=lambda name: int(name.removeprefix("out")))
     # Mapped, so that all workers on a machine share one copy.
@@ -73,9 +72,9 @@ def on_ncnn(folder: Path, _encoder: Encoder, threads: int) -> Runtime:
 
     def run(pixels: np.ndarray) -> np.ndarray:
         pieces = [np.stack(piece) for piece in zip(*map(one, pixels), strict=True)]
-        for at in range(2 if "weight0" in arrays else 0):
-            dense = (arrays[f"weight{at}"] @ pieces[-1].T).T
-            pieces[-1] = np.maximum(dense + arrays[f"bias{at}"], 0)
+        for layer in range(2 if "weight0" in arrays else 0):
+            dense = (arrays[f"weight{layer}"] @ pieces[-1].T).T
+            pieces[-1] = np.maximum(dense + arrays[f"bias{layer}"], 0)
         return np.hstack(pieces)
 
     return run
@@ -104,7 +103,7 @@ def on_torch(file: Path, encoder: Encoder, threads: int, device: str) -> Runtime
                 with torch.inference_mode(), torch.autocast(device, torch.bfloat16, enabled=low):
                     chunks = torch.from_numpy(pixels).split(min(batch, len(pixels)))
                     return torch.cat([module(chunk.to(device)) for chunk in chunks]).cpu().numpy()
-            except torch.OutOfMemoryError:  # this is how batches find the size of the GPU's memory
+            except torch.OutOfMemoryError:  # halve the batch until it fits in the GPU's memory
                 if (batch := min(batch, len(pixels)) // 2) == 0:
                     raise
 

@@ -1,4 +1,4 @@
-"""Everything that shapes a stored result. Each spec's key names its set in the store."""
+"""Specs: the settings that determine a stored result. A spec's key names its result set."""
 
 import re
 from functools import cached_property
@@ -21,8 +21,8 @@ FACTS = f"facts-{key_of(DECODE_VERSION)}"
 FAILURES = f"failures-{key_of(DECODE_VERSION)}"
 
 
-# In these families, blocks do not have the layout that the network declares. Version 0.1 took it
-# on trust, so it pooled the wrong axis, mistook the class token or found no blocks.
+# In these families, blocks do not have the layout that the network declares. Version 0.1 assumed
+# that they do, so it pooled the wrong axis, mistook the class token or found no blocks.
 _MISREAD_FAMILIES = re.compile(
     "cait_|coat_|convit_|crossvit_|gcvit_|samvit_|swinv2_cr_|tiny_vit_|volo_|xcit_"
 )
@@ -41,7 +41,7 @@ class Encoder(Section):
 
     @model_serializer(mode="wrap")
     def _dump(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """`legacy_blocks` is left out where it changes nothing, so that those keys stay."""
+        """Omit `legacy_blocks` where it has no effect, so that existing keys do not change."""
         fields = dump(self)
         if not self.was_misread:
             fields.pop("legacy_blocks", None)
@@ -86,8 +86,7 @@ class FeatureSpec(Section):
     @field_validator("encoder", mode="before")
     @classmethod
     def _as_stored(cls, encoder: Any) -> Any:
-        """A model's card from version 0.1 has no `legacy_blocks`. Its classifier knows only the
-        features of that version, so it must go on getting them."""
+        """Give models of version 0.1, which lack `legacy_blocks`, the features they learned on."""
         if isinstance(encoder, dict) and "legacy_blocks" not in encoder:
             return encoder | {"legacy_blocks": Encoder(**encoder).was_misread}
         return encoder
@@ -98,7 +97,7 @@ class FeatureSpec(Section):
 
 
 class Extraction(Section):
-    """What one pass over the images can compute."""
+    """The outlines and features to compute while each image is decoded once."""
 
     outlines: tuple[OutlineSpec, ...] = ()
     features: tuple[FeatureSpec, ...] = ()

@@ -1,7 +1,7 @@
 """Make timm's loading of weights strict.
 
-timm converts many layouts of checkpoint, but only inside `create_model`. Without a classifier it
-then loads loosely: a tensor that the file lacks stays random, and nothing is raised.
+timm converts many checkpoint layouts, but only inside `create_model`. Without a classifier it then
+loads non-strictly: a tensor that the file lacks stays random, and nothing is raised.
 """
 
 import logging
@@ -20,7 +20,7 @@ _lock = threading.RLock()  # torch has one table of registration hooks for the w
 
 
 class Misfit(LesionError):
-    """Weights that are not the whole of a network. `faults` counts the tensors at fault."""
+    """The weights do not fit the network. `faults` is the number of bad tensors."""
 
     def __init__(self, message: str, faults: float = float("inf")) -> None:
         super().__init__(message)
@@ -29,7 +29,7 @@ class Misfit(LesionError):
 
 @dataclass
 class Load:
-    """A call of `load_state_dict`: the network, and the shapes that it was given by name."""
+    """A recorded call of `load_state_dict`: the network, and the shape of each given tensor."""
 
     network: Any = None
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
@@ -54,15 +54,13 @@ class Load:
             "of the wrong shape": misshapen,
             "left over from a larger network": surplus if refuse_surplus else [],
         }
-        if found := [
-            f"Tensors {kind}: {listed(names)}." for kind, names in faults.items() if names
-        ]:
+        found = [f"Tensors {kind}: {listed(names)}." for kind, names in faults.items() if names]
+        if found:
             count = sum(map(len, faults.values()))
             raise Misfit(f"The weights do not fit {architecture}. {' '.join(found)}", count)
 
     def _is_layer(self, name: str) -> bool:
-        """Whether a tensor lies among the network's numbered blocks. ResNet-34, for one, has every
-        tensor of ResNet-18."""
+        """Whether a tensor is in a numbered block. ResNet-34, say, is ResNet-18 plus blocks."""
         top, *inner, leaf = name.split(".") if "." in name else ("", name)
         heads = getattr(self.network, "pretrained_cfg", {}).get("classifier") or ()
         heads = [heads] if isinstance(heads, str) else heads
@@ -78,7 +76,7 @@ class Load:
 
 @contextmanager
 def watch_loading() -> Iterator[Load]:
-    """Record what a network that this thread makes is given to load, after timm's conversions."""
+    """Record the state dict, after timm's conversions, of a network built in this thread."""
     load, thread, watched = Load(), threading.get_ident(), set()
     with _lock, ExitStack() as hooks:
 

@@ -1,6 +1,6 @@
-"""Decode each image once, and compute everything that is wanted of it.
+"""Decode each image once, and compute all of its requested results.
 
-Shards, `predict`, `segment` and the training of networks all see their images through this code.
+Shards, `predict`, `segment` and network training all read their images through this code.
 """
 
 import time
@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +37,7 @@ _CPU_BATCH, _GPU_BATCH = 64, 256
 class SetAside(NamedTuple):
     content: str
     reason: str
-    lasting: bool  # the bytes are at fault, so trying again cannot help
+    lasting: bool  # the file's content is at fault, so a retry cannot help
 
 
 @dataclass
@@ -47,6 +47,11 @@ class Results:
     set_aside: list[SetAside] = field(default_factory=list)
     seconds: Counter[str] = field(default_factory=Counter)  # by stage
     encoding: Counter[str] = field(default_factory=Counter)  # seconds by key
+
+
+class _Prepared(NamedTuple):
+    values: list[Any]  # one for each need: facts, an outline, or the pixels to encode
+    seconds: dict[str, float]
 
 
 class ChangedFile(UnreadableFile):
@@ -112,7 +117,7 @@ class ImageCache:
 
 
 class Extractor:
-    """`search_paths` are folders that may hold the encoders' weights."""
+    """Compute facts, outlines and features. `search_paths` are folders of encoder weights."""
 
     def __init__(self, extraction: Extraction, search_paths: Sequence[str], threads: int) -> None:
         self.outlines = {spec.key: spec for spec in extraction.outlines}
@@ -125,7 +130,7 @@ class Extractor:
     def run(
         self, items: Sequence[Item], stored: Mapping[str, Mapping[str, Outline]] | None = None
     ) -> Results:
-        """`stored` gives outlines that need not be found again, by content and key."""
+        """Compute what `items` need, reusing the `stored` outlines (by content, then key)."""
         keys = {key for item in items for key, _ in item.needs}
         encoders = [spec.encoder for key, spec in self.features.items() if key in keys]
         encoders += [spec.edges for spec in self.outlines.values() if spec.edges]
@@ -135,12 +140,15 @@ class Extractor:
         on_gpu = any(map(runs_on_gpu, encoders))
         batch = _GPU_BATCH if on_gpu else _CPU_BATCH
         waiting: dict[str, list[np.ndarray]] = defaultdict(list)
-        for item, made in self._prepared(items, stored or {}, batch if on_gpu else self.threads):
+        # Other threads prepare a bounded number of images while the encoders run.
+        ahead = 2 * (batch if on_gpu else self.threads)
+        prepare = partial(self._prepare, stored or {})
+        for made, item in zip(map_ahead(prepare, items, self.threads, ahead), items, strict=True):
             if isinstance(made, SetAside):
                 results.set_aside.append(made)
                 continue
-            results.seconds.update(made[1])
-            for (key, variant), value in zip(item.needs, made[0], strict=True):
+            results.seconds.update(made.seconds)
+            for (key, variant), value in zip(item.needs, made.values, strict=True):
                 results.rows[key].append((item.file.content, variant))
                 (waiting if key in self.features else results.values)[key].append(value)
                 if len(waiting.get(key, ())) == batch:
@@ -151,26 +159,18 @@ class Extractor:
 
     def encode(self, spec: FeatureSpec, pixels: np.ndarray) -> np.ndarray:
         runtime = self.runtimes[spec.encoder.key]
-        return np.mean([runtime(views.flipped(pixels, at)) for at in range(spec.flips)], axis=0)
+        return np.mean([runtime(views.flipped(pixels, flip)) for flip in range(spec.flips)], axis=0)
 
     def _encode(self, key: str, pixels: list[np.ndarray], results: Results) -> None:
         with _timed(results.seconds, "encode"), _timed(results.encoding, key):
             results.values[key].extend(self.encode(self.features[key], np.stack(pixels)))
 
-    def _prepared(
-        self, items: Sequence[Item], stored: Mapping[str, Mapping[str, Outline]], ahead: int
-    ) -> Iterator[tuple[Item, Any]]:
-        """Other threads prepare a bounded number of images while the encoders run."""
-
-        def prepare(item: Item) -> tuple[Item, Any]:
-            return item, self._prepare(item, stored.get(item.file.content))
-
-        return map_ahead(prepare, items, self.threads, 2 * ahead)
-
-    def _prepare(self, item: Item, outlines: Mapping[str, Outline] | None) -> Any:
-        cache = ImageCache(item.file, outlines)
+    def _prepare(
+        self, stored: Mapping[str, Mapping[str, Outline]], item: Item
+    ) -> _Prepared | SetAside:
+        cache = ImageCache(item.file, stored.get(item.file.content))
         try:
-            return [self._make(cache, *need) for need in item.needs], cache.seconds
+            return _Prepared([self._make(cache, *need) for need in item.needs], cache.seconds)
         except UnreadableImage as error:
             return SetAside(item.file.content, str(error), lasting=True)
         except ChangedFile as error:

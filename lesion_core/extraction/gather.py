@@ -1,4 +1,4 @@
-"""Results for a list of files, in this process: stored ones are read, the rest computed."""
+"""Get results for a list of files in this process: read the stored ones, compute the rest."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ _CHUNK = 256
 
 
 class Chunk(NamedTuple):
-    places: list[int]  # of the files that have results
+    places: list[int]  # indices of the files that have results
     results: dict[str, list[Any]]  # by key, in the order of `places`
     failed: list[Failure]
 
@@ -37,21 +37,21 @@ def gather(
         chunk = files[start : start + _CHUNK]
         rows = [(file.content, 0) for file in chunk]
         found = {key: readers[key](rows) if readers else {} for key in keys}
-        # Facts without `detail` still await the migration, which tells if the rows are outdated.
-        for at, row in enumerate(rows):
-            if found[FACTS].get(row, {"detail": 0}).get("detail") is None and _is_there(chunk[at]):
-                for own in found.values():
-                    own.pop(row, None)
+        # Facts without `detail` have not been migrated, so the image's results may be outdated.
+        for file, row in zip(chunk, rows, strict=True):
+            if found[FACTS].get(row, {"detail": 0}).get("detail") is None and _is_there(file):
+                for stored in found.values():
+                    stored.pop(row, None)
         reasons = {}
         if items := plan(chunk, dict.fromkeys(keys, rows), found):
             results = extractor.run(items)
             reasons = {failure.content: failure.reason for failure in results.set_aside}
             for key, computed in results.rows.items():
                 found[key].update(zip(computed, results.values[key], strict=True))
-        good = [at for at, file in enumerate(chunk) if file.content not in reasons]
+        good = [index for index, file in enumerate(chunk) if file.content not in reasons]
         yield Chunk(
-            [start + at for at in good],
-            {key: [found[key][rows[at]] for at in good] for key in keys},
+            [start + index for index in good],
+            {key: [found[key][rows[index]] for index in good] for key in keys},
             [Failure(file.url, reasons[file.content]) for file in chunk if file.content in reasons],
         )
 

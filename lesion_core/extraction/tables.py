@@ -34,13 +34,11 @@ def schema_of(key: str) -> pa.Schema:
 def write_results(
     workspace: Workspace, key: str, rows: Sequence[Row], values: list[Any], seconds: float = 0
 ) -> None:
-    """`seconds` is what the encoder took for all of these rows."""
+    """Store one part of a result set. `seconds` is the encoder's time for all of its rows."""
     kind, numbers = key.split("-")[0], None
     if kind == "features":
-        numbers, values = (
-            np.stack(values),
-            [{"milliseconds": 1000 * seconds / len(rows)}] * len(rows),
-        )
+        numbers = np.stack(values)
+        values = [{"milliseconds": 1000 * seconds / len(rows)}] * len(rows)
     if kind == "outlines":
         values = [
             {"contour": contour.astype("<f4").tobytes(), "doubt": doubt}
@@ -64,7 +62,7 @@ def read_outlines(
 
 
 def stored_reader(workspace: Workspace, key: str) -> Callable[[list[Row]], dict[Row, Any]]:
-    """A function that gives those of some plain rows that are stored, as they were computed."""
+    """Return a function that looks up un-augmented rows, and omits those that are not stored."""
     results = ResultSet(workspace.results(key))
     if not key.startswith("features-"):
         known = results.by_content() if key == FACTS else read_outlines(workspace, key)
@@ -81,7 +79,7 @@ def stored_reader(workspace: Workspace, key: str) -> Callable[[list[Row]], dict[
 
 
 def encoder_milliseconds(results: ResultSet) -> float:
-    """For a typical image, on the workers that computed the set."""
+    """The median encoding time of an image, on the workers that computed the set."""
     return float(np.median(np.concatenate([t["milliseconds"] for t in results.parts().values()])))
 
 
@@ -91,14 +89,15 @@ def read_fingerprints(workspace: Workspace) -> dict[str, bytes]:
 
 
 def record_crash(workspace: Workspace, content: str, reason: str) -> None:
-    """Each crash is a variant. Its cause may pass, so it only counts for a while."""
+    """Record that an image crashed a worker. It expires, since the cause may be temporary."""
+    # Each crash is stored as another variant of the image.
     tries = sum(row[0] == content for row in ResultSet(workspace.results(FAILURES)).index())
     value = {"reason": reason, "expires": time.time() + _CRASH_SECONDS}
     write_results(workspace, FAILURES, [(content, tries)], [value])
 
 
 def read_set_aside(workspace: Workspace) -> dict[str, str]:
-    """The reason for each content that is not tried now: it is unreadable, or keeps crashing."""
+    """The images to skip, by content, with the reason: unreadable, or crashing repeatedly."""
     parts = ResultSet(workspace.results(FAILURES)).parts().values()
     rows = [row for table in parts for row in table.to_pylist()]
     crashes = Counter(row["content"] for row in rows if (row["expires"] or 0) > time.time())

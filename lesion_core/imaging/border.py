@@ -1,7 +1,7 @@
-"""The snake's edge map: where what is inside the start gives way to the skin just around it.
+"""The snake's edge map: the border between the initial contour's inside and the nearby skin.
 
-The start measures colour against distant skin, by one rule for all pictures. Here Fisher's
-discriminant finds the mix of colours that tells this lesion from its own surroundings.
+The initial contour compares colour with distant skin, by one rule for all pictures. Here Fisher's
+discriminant finds the mix of colours that separates this lesion from its own surroundings.
 """
 
 import cv2
@@ -22,10 +22,10 @@ _VISIBLE_STRENGTH = 1.5
 
 
 def membership(features: np.ndarray, inside: np.ndarray, view: np.ndarray) -> np.ndarray:
-    """How far each pixel belongs to the lesion, in 0..1.
+    """Each pixel's soft membership of the lesion, in 0..1.
 
-    `features` is float32 (height, width, F). `inside` and `view` are uint8 masks of the start and
-    of the field of view.
+    `features` is float32 (height, width, F). `inside` and `view` are uint8 masks of the initial
+    contour and of the field of view.
     """
     distance = cv2.distanceTransform(1 - inside, cv2.DIST_L2, 3)
     around = (distance > _GAP) & (distance < _GAP + _BAND) & (view > 0)
@@ -45,7 +45,7 @@ def membership(features: np.ndarray, inside: np.ndarray, view: np.ndarray) -> np
 
 
 def edge_map(membership: np.ndarray, enhanced: np.ndarray | None = None) -> np.ndarray:
-    """The slope of `membership`, stressed where the `enhanced` RGB picture shows an edge too."""
+    """The gradient magnitude of `membership`, boosted where the `enhanced` image has an edge."""
     edges = 2 * _slope(membership)
     if enhanced is None:
         return edges
@@ -64,5 +64,5 @@ def _slope(image: np.ndarray) -> np.ndarray:
         cv2.Sobel(image, cv2.CV_32F, dx, dy, scale=1 / 8, borderType=cv2.BORDER_REPLICATE)
         for dx, dy in ((1, 0), (0, 1))
     )
-    # cv2.magnitude rounds by where in memory its input lies, so would differ from run to run.
+    # cv2.magnitude's rounding depends on memory alignment, so it would differ between runs.
     return np.sqrt(across * across + down * down)

@@ -14,18 +14,9 @@ _ROUNDING, _VARIANT = 3, 10
 
 
 def to_srgb(image: ImageFile.ImageFile) -> ImageCms.ImageCmsTransform | None:
-    """Find the conversion that an image needs, from its header alone.
+    """Find the thread-safe transform to sRGB for an opened file, from its header alone.
 
-    Parameters
-    ----------
-    image
-        An opened file, not yet loaded.
-
-    Returns
-    -------
-    ImageCmsTransform or None
-        A transform for `convert`, which threads may share. None if the file states no colour
-        space or sRGB, or if its profile is broken or is for other channels than it has.
+    None if the file states no colour space or sRGB, or its profile is broken or for other channels.
     """
     profile = image.info.get("icc_profile") or (_adobe_rgb() if _is_option_file(image) else None)
     if not isinstance(profile, bytes) or image.mode in ("1", "LAB"):
@@ -38,20 +29,7 @@ def to_srgb(image: ImageFile.ImageFile) -> ImageCms.ImageCmsTransform | None:
 
 
 def convert(pixels: np.ndarray, transform: ImageCms.ImageCmsTransform) -> np.ndarray:
-    """Apply a transform that `to_srgb` gave.
-
-    Parameters
-    ----------
-    pixels
-        uint8 of shape (height, width, channels): four for CMYK, and three for RGB or grey.
-    transform
-        The conversion from their colour space.
-
-    Returns
-    -------
-    np.ndarray
-        sRGB uint8 of shape (height, width, 3).
-    """
+    """Apply a `to_srgb` transform to uint8 (height, width, 3, or 4 for CMYK), giving RGB uint8."""
     mode = transform.input_mode
     samples = pixels[..., 0] if mode == "L" else pixels
     image = Image.frombytes(mode, (pixels.shape[1], pixels.shape[0]), samples.tobytes())
@@ -64,7 +42,7 @@ def _transform(data: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         profile = ImageCms.ImageCmsProfile(io.BytesIO(data))
         if _MODES.get(profile.profile.xcolor_space) != mode:
             return None
-        # Without its memory of the last pixel, a transform holds nothing that changes.
+        # NOCACHE drops the cache of the last pixel, so that threads can share the transform.
         transform = ImageCms.buildTransform(
             profile, ImageCms.createProfile("sRGB"), mode, "RGB", flags=ImageCms.Flags.NOCACHE
         )
@@ -75,7 +53,7 @@ def _transform(data: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
 
 
 def _is_srgb(transform: ImageCms.ImageCmsTransform, name: str) -> bool:
-    """Judged by effect: sRGB goes by many names, and linear profiles bear its name too."""
+    """Whether a transform changes next to nothing. Names mislead: linear profiles say sRGB too."""
     levels = np.arange(15, 256, 16, dtype=np.uint8)
     colours = np.stack(np.meshgrid(levels, levels, levels), axis=-1).reshape(1, -1, 3)
     if transform.input_mode == "L":

@@ -9,7 +9,26 @@ import numpy as np
 
 
 def rasterize(contour: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The bool mask, of size `shape[:2]`, of pixels whose centres lie inside a stored contour."""
+    """Fill a contour, to give a mask of any size.
+
+    Parameters
+    ----------
+    contour
+        (N, 2) rows and columns, as fractions of the height and width.
+    shape
+        The mask's height and width. Further entries, such as channels, are ignored.
+
+    Returns
+    -------
+    np.ndarray
+        A bool mask of the pixels whose centres lie inside the contour.
+
+    Examples
+    --------
+    >>> left_half = np.array([[0, 0], [0, 0.5], [1, 0.5], [1, 0]])
+    >>> rasterize(left_half, (1, 4)).tolist()
+    [[True, True, False, False]]
+    """
     height, width = shape[:2]
     # cv2.fillPoly also paints the pixels that the outline touches, which inflates small masks.
     tail = np.asarray(contour, np.float64).reshape(-1, 2) * (height, width) - 0.5
@@ -28,7 +47,7 @@ def rasterize(contour: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def to_fractions(contour: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """A contour in the pixels of an image of `shape`, in its stored form."""
+    """Convert a contour from the pixels of an image of `shape` to fractions."""
     return ((contour + 0.5) / shape[:2]).clip(0, 1).astype(np.float32)
 
 
@@ -39,7 +58,7 @@ def hull(mask: np.ndarray) -> np.ndarray:
 
 
 def resample(contour: np.ndarray, points: int) -> np.ndarray:
-    """`points` points, evenly spaced along the contour."""
+    """Resample a contour to `points` evenly spaced points."""
     closed = np.concatenate([contour, contour[:1]], dtype=np.float32).view(np.complex64)[:, 0]
     travelled = np.zeros(len(closed))
     np.cumsum(np.abs(closed[1:] - closed[:-1]), out=travelled[1:])

@@ -10,7 +10,7 @@ import numpy as np
 _DENSITY = np.log((255 + 6.5) / (np.arange(256) + 6.5)).astype(np.float32)
 # From red, green and blue density to darkness, redness and yellowness.
 _OPPONENTS = np.array([[0.25, 0.63, 0.12], [-2.1, 2.1, 0], [0, -2.35, 2.35]], np.float32)
-# Being paler, greener or bluer than skin counts for less: glare, bubbles and ink are all that.
+# Being paler, greener or bluer than skin counts for less, since glare, bubbles and ink are too.
 _OPPOSITE_WEIGHTS = np.array([0.2, 0.33, 0.8], np.float32)
 _OUTER_SHARE = 0.4
 _OUTLIER_SCALE = 0.15
@@ -18,13 +18,13 @@ _RIDGE = np.diag([1e-6, 0.013, 0.013, 0.025])
 
 
 def skin_difference(image: np.ndarray, view: np.ndarray) -> np.ndarray:
-    """Float32 darkness, redness and yellowness, less those of the skin near the rim of `view`."""
+    """Float32 darkness, redness and yellowness, relative to the skin near the rim of `view`."""
     colour = cv2.transform(cv2.LUT(image, _DENSITY), _OPPONENTS)
     return colour - _skin(colour, view)
 
 
 def contrast(difference: np.ndarray, view: np.ndarray) -> np.ndarray:
-    """The size of a `skin_difference` as one number for each pixel; 0 outside `view`."""
+    """The magnitude of a `skin_difference` at each pixel; 0 outside `view`."""
     more, less = np.maximum(difference, 0), np.minimum(difference, 0)
     squared = (more * more) @ np.ones(3, np.float32) + (less * less) @ _OPPOSITE_WEIGHTS**2
     return cv2.GaussianBlur(np.sqrt(squared) * view, (3, 3), 0.55)
@@ -39,7 +39,7 @@ def eccentricity(height: int, width: int) -> np.ndarray:
 
 @lru_cache(maxsize=16)
 def _lighting_terms(height: int, width: int) -> np.ndarray:
-    """A constant, two slopes and a vignette."""
+    """The basis of the lighting model: a constant, two slopes and a vignette."""
     rows, columns = np.meshgrid(
         *((np.arange(n) + 0.5) * 2 / n - 1 for n in (height, width)), indexing="ij"
     )

@@ -1,4 +1,4 @@
-"""Bytes to the picture that a viewer shows, or a refusal that names the cause."""
+"""Decode image files as a viewer shows them, or refuse them with the cause."""
 
 import io
 import re
@@ -21,6 +21,7 @@ from PIL import (
     TiffImagePlugin,
     WebPImagePlugin,
 )
+from PIL.ExifTags import Base
 
 from lesion_core.errors import UnreadableImage
 from lesion_core.imaging import colour, depth, jpeg
@@ -34,7 +35,6 @@ _MAX_WEBP_PIXELS = 36_000_000
 _BAND_PIXELS = 2_000_000
 _HUGE_PIXELS = 16_000_000
 _huge = threading.Lock()
-_ORIENTATION = 0x0112
 
 # The plug-ins are called directly: Image.open would try dozens of other parsers, and applies a
 # process-wide size limit of its own.
@@ -46,14 +46,14 @@ _READERS = (
     (re.compile(rb"RIFF.{4}WEBP", re.DOTALL), WebPImagePlugin.WebPImageFile),
 )
 
-# malloc keeps smaller blocks for the thread that freed them, so each would hold a huge picture.
+# malloc keeps smaller blocks for the thread that freed them, so each thread would hoard memory.
 Image.core.set_block_size(64 << 20)
 # Odd metadata is harmless here. A filter for each call would not be safe across threads.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImagePlugin")
 
 
 class Picture(NamedTuple):
-    """Working pixels, and the size of the full picture that they stand for."""
+    """The decoded, possibly reduced pixels, and the size of the full picture."""
 
     pixels: np.ndarray
     height: int
@@ -80,8 +80,16 @@ def decode(data: bytes, *, size: int | None = None) -> Picture:
     ------
     UnreadableImage
         If the file is damaged, too small or too large, or its bit depth cannot be told.
+
+    Examples
+    --------
+    >>> from lesion_core.imaging.synthetic import draw
+    >>> data = simplejpeg.encode_jpeg(draw(0, seed=1)[0])
+    >>> picture = decode(data, size=75)
+    >>> picture.pixels.shape, picture.height, picture.width
+    ((75, 100, 3), 225, 300)
     """
-    with _refusing(), _in_turn(image := _open(data)):
+    with _refusing(), _lock_if_huge(image := _open_header(data)):
         if min(image.size) < MIN_SIDE:
             raise UnreadableImage(
                 f"too small: {image.width}x{image.height} pixels, and a side needs {MIN_SIDE}"
@@ -97,7 +105,8 @@ def decode(data: bytes, *, size: int | None = None) -> Picture:
             width, height = loaded.size
             pixels = _flatten(loaded, _fit(height, width, size), keep_inks)
         orientation = _orientation(image)
-    pixels = _reduce(pixels, _fit(height, width, size))
+    if pixels.shape[:2] != (shape := _fit(height, width, size)):
+        pixels = cv2.resize(pixels, shape[::-1], interpolation=cv2.INTER_AREA)
     if transform is not None:
         pixels = colour.convert(pixels, transform)
     pixels = _upright(pixels, orientation)
@@ -107,28 +116,15 @@ def decode(data: bytes, *, size: int | None = None) -> Picture:
 
 
 def is_converted(data: bytes) -> bool:
-    """Tell whether a colour profile or a bit depth changes what `decode` makes of a file.
-
-    Only the header is read, unless the file has more than 8 bits to a sample.
-
-    Parameters
-    ----------
-    data
-        The file's bytes.
-
-    Returns
-    -------
-    bool
-        True if the pixels are converted to sRGB or scaled by their depth, or if the file is
-        refused for its depth. False if they are taken as stored, or the file cannot be opened.
-    """
+    """Whether `decode` converts a file to sRGB, or rescales or refuses it for its bit depth."""
+    # False if it cannot be opened. Only the header is read, unless samples have more than 8 bits.
     with suppress(UnreadableImage), _refusing():
-        image = _open(data)
+        image = _open_header(data)
         if colour.to_srgb(image) is not None:
             return True
         if depth.is_deep(data, image):
             try:
-                with _in_turn(image):
+                with _lock_if_huge(image):
                     return depth.rescaled(data, image) is not None
             except UnreadableImage:
                 return True
@@ -136,20 +132,10 @@ def is_converted(data: bytes) -> bool:
 
 
 def decode_mask(data: bytes) -> np.ndarray:
-    """Decode a mask, whether it marks the lesion with 1, 255 or 65535.
-
-    Parameters
-    ----------
-    data
-        The file's bytes. Its values are labels, so no profile or bit depth is applied.
-
-    Returns
-    -------
-    np.ndarray
-        Upright bool of shape (height, width).
-    """
+    """Decode a mask to upright bool (height, width), whether the lesion is 1, 255 or 65535."""
+    # Its values are labels, so no colour profile or bit depth is applied.
     with _refusing():
-        image = _open(data)
+        image = _open_header(data)
         if isinstance(image, depth.TiffFile) and image.packed_bits:
             # Scaling could round a label away, so only what Pillow itself unpacks is read.
             image = TiffImagePlugin.TiffImageFile(io.BytesIO(data))
@@ -177,15 +163,14 @@ def _refusing() -> Iterator[None]:
         raise UnreadableImage(f"truncated or damaged: {error}") from error
 
 
-def _in_turn(image: Image.Image) -> AbstractContextManager[object]:
-    """Huge pictures are decoded one at a time, so that memory does not grow with the threads.
-    A plain JPEG needs no turn: it is reduced as it is read."""
+def _lock_if_huge(image: Image.Image) -> AbstractContextManager[object]:
+    """Decode huge pictures one at a time, so that memory does not grow with the threads."""
+    # A baseline JPEG is reduced as it is read, so it is never huge in memory.
     streams = image.format == "JPEG" and not image.info.get("progressive")
     return nullcontext() if streams or image.width * image.height <= _HUGE_PIXELS else _huge
 
 
-def _open(data: bytes) -> ImageFile.ImageFile:
-    """Read the header only."""
+def _open_header(data: bytes) -> ImageFile.ImageFile:
     if not data:
         raise UnreadableImage("empty file")
     reader = next((reader for magic, reader in _READERS if magic.match(data)), None)
@@ -229,18 +214,17 @@ def _jpeg(
 
 
 def _bands(image: Image.Image, multiple: int) -> Iterator[tuple[int, Image.Image]]:
-    """Runs of rows, so that no conversion needs a second copy of the whole picture."""
+    """Yield bands of rows, so that no conversion needs a second copy of the whole picture."""
     rows = max(1, _BAND_PIXELS // (image.width * multiple)) * multiple
     for top in range(0, image.height, rows):
         yield top, image.crop((0, top, image.width, min(top + rows, image.height)))
 
 
 def _flatten(image: Image.Image, shape: tuple[int, int], keep_inks: bool) -> np.ndarray:
-    """Any Pillow mode to RGB over white, reduced by the whole factor that `shape` allows.
-    With `keep_inks`, CMYK stays CMYK, for its profile to convert."""
+    """Convert any Pillow mode to RGB over white, reduced by an integer factor towards `shape`."""
     # Stopping at twice the target keeps a partial last block from shifting the picture.
     factor = max(1, min(image.height // shape[0], image.width // shape[1]) // 2)
-    if keep_inks:
+    if keep_inks:  # CMYK stays CMYK, for its profile to convert
         return np.asarray(image.reduce(factor))
     white = depth.white_level(image)
     pixels = np.empty((-(-image.height // factor), -(-image.width // factor), 3), np.uint8)
@@ -257,16 +241,9 @@ def _flatten(image: Image.Image, shape: tuple[int, int], keep_inks: bool) -> np.
 
 def _over(image: Image.Image, background: str) -> np.ndarray:
     if image.has_transparency_data:
-        image = Image.alpha_composite(
-            Image.new("RGBA", image.size, background), image.convert("RGBA")
-        )
+        backdrop = Image.new("RGBA", image.size, background)
+        image = Image.alpha_composite(backdrop, image.convert("RGBA"))
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-
-
-def _reduce(pixels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    if pixels.shape[:2] == shape:
-        return pixels
-    return cv2.resize(pixels, shape[::-1], interpolation=cv2.INTER_AREA)
 
 
 def _orientation(image: Image.Image) -> int:
@@ -274,7 +251,7 @@ def _orientation(image: Image.Image) -> int:
     if image.format == "TIFF":
         return 1
     try:
-        orientation = image.getexif().get(_ORIENTATION)
+        orientation = image.getexif().get(Base.Orientation)
     except (OSError, SyntaxError, TypeError, ValueError, struct.error):
         # Viewers show a picture whose metadata is broken.
         return 1

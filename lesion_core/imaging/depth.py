@@ -1,4 +1,4 @@
-"""Which value stands for white in a file of more than 8 bits to a sample.
+"""Find the true bit depth of files with more than 8 bits to a sample.
 
 Cameras write 10, 12 or 14 bits into the low end of 16, where they look nearly black.
 """
@@ -56,24 +56,10 @@ def white_level(image: Image.Image) -> float | None:
 
 
 def rescaled(data: bytes, image: Image.Image) -> Image.Image | None:
-    """Scale a picture to 8 bits by its true depth, if that is less than its mode implies.
+    """Scale the file `data`, opened as `image`, to 8 bits if it has fewer than its mode implies.
 
-    Parameters
-    ----------
-    data
-        The file's bytes.
-    image
-        The same file, opened.
-
-    Returns
-    -------
-    Image or None
-        The scaled picture, or None if `image` is right as it is.
-
-    Raises
-    ------
-    UnreadableImage
-        If the data fills only the low bits, and nothing tells how many.
+    Returns None if `image` is right as it is. Raises `UnreadableImage` if the data fills only the
+    low bits, and nothing tells how many.
     """
     if not is_deep(data, image):
         return None
@@ -106,7 +92,7 @@ def rescaled(data: bytes, image: Image.Image) -> Image.Image | None:
 def _stated_white(data: bytes, image: Image.Image) -> int | None:
     """The largest value at the depth that the file states, if that is from 8 to 15 bits."""
     if isinstance(image, TiffFile):
-        # Some writers record the brightest pixel here, which is no depth.
+        # Some writers record the brightest pixel here, which is not a depth.
         tags = (image.tag_v2.get(tag, 0) for tag in (_MAX_SAMPLE_VALUE, _S_MAX_SAMPLE_VALUE))
         stated = [value for tag in tags for value in np.ravel(tag)[:1]]
     else:
@@ -131,7 +117,7 @@ def _significant_bits(png: bytes) -> bytes:
 def _dim_samples(data: bytes, image: Image.Image, limit: int) -> np.ndarray | None:
     """The samples as uint16 (height, width, channels), unless a colour exceeds `limit`."""
     image.load()
-    # One row settles it for most pictures, without a copy of the whole.
+    # One row is enough to rule out most pictures, without copying the whole.
     middle = image.crop((0, image.height // 2, image.width, image.height // 2 + 1))
     if _exceeds(middle, limit) or _exceeds(image, limit):
         return None
@@ -166,10 +152,8 @@ def _read_16_bits(data: bytes) -> np.ndarray:
 
 
 def _is_scaled_up(colours: np.ndarray, stated: int) -> bool:
-    """Whether a dim PNG follows the standard, which stretches samples over all 16 bits.
-
-    Its spare low bits then hold only zeros, or the rounding of the stretch.
-    """
+    """Whether a dim PNG follows the standard, which stretches samples over all 16 bits."""
+    # Its spare low bits then hold only zeros, or the rounding of the stretch.
     step = (_FULL + 1) // (stated + 1)
     # 8-bit data that was shifted to the stated depth has empty low bits too.
     if np.gcd.reduce(colours, axis=None) == (stated + 1) // 256:

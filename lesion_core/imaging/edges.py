@@ -1,6 +1,6 @@
 """A small network that learns from expert masks where a lesion's border lies.
 
-Its map of probabilities goes to `segment`, and gives the snake its start and its edges.
+`segment` takes its probability map as the snake's initial contour and edges.
 """
 
 import copy
@@ -52,24 +52,45 @@ class EdgeNetwork(nn.Module):
         mean = images.new_tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
         deviation = images.new_tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
         stem = self.bn1(self.conv_stem((images - mean) / deviation))
-        at4 = self.blocks[1](self.blocks[0](stem))
-        return at4, self.blocks[2](at4)
+        stride4 = self.blocks[1](self.blocks[0](stem))
+        return stride4, self.blocks[2](stride4)
 
-    def decide(self, at4: Tensor, at8: Tensor) -> Tensor:
+    def decide(self, stride4: Tensor, stride8: Tensor) -> Tensor:
         """The learned layers: logits at stride 4."""
-        at16 = self.blocks[4](self.blocks[3](at8))
-        at16 = at16 + self.context(at16.mean((2, 3)))[..., None, None]
-        merged = self.from8(torch.cat([at8, _enlarge(self.from16(at16), 2)], 1))
-        return self.from4(torch.cat([at4, _enlarge(merged, 2)], 1))
+        stride16 = self.blocks[4](self.blocks[3](stride8))
+        stride16 = stride16 + self.context(stride16.mean((2, 3)))[..., None, None]
+        merged = self.from8(torch.cat([stride8, _enlarge(self.from16(stride16), 2)], 1))
+        return self.from4(torch.cat([stride4, _enlarge(merged, 2)], 1))
 
 
 def fit_edges(
     images: np.ndarray, masks: np.ndarray, *, backbone: Path, epochs: int, seed: int, device: str
 ) -> EdgeNetwork:
-    """Learn from uint8 (N, SIZE, SIZE, 3) images and their bool (N, SIZE, SIZE) masks.
+    """Train the edge network on expert masks.
 
-    `backbone` is the safetensors file of timm's `mobilenetv2_100.ra_in1k`. The network comes
-    back on the CPU, in float32 and in evaluation mode.
+    Parameters
+    ----------
+    images, masks
+        RGB uint8 of shape (N, SIZE, SIZE, 3), and bool of shape (N, SIZE, SIZE).
+    backbone
+        The safetensors file of timm's `mobilenetv2_100.ra_in1k`.
+    epochs, seed, device
+        The number of epochs, the random seed, and the torch device to train on.
+
+    Returns
+    -------
+    EdgeNetwork
+        On the CPU, in float32 and in evaluation mode.
+
+    Examples
+    --------
+    >>> from lesion_core.encoders.weights import locate, resolve
+    >>> from lesion_core.imaging.synthetic import draw
+    >>> images, masks = map(np.stack, zip(*(draw(0, n, shape=(SIZE, SIZE)) for n in range(4))))
+    >>> file = locate(resolve("mobilenet-v2"))
+    >>> network = fit_edges(images, masks, backbone=file, epochs=1, seed=0, device="cpu")
+    >>> network(torch.from_numpy(images / 255).float().permute(0, 3, 1, 2)).shape
+    torch.Size([4, 16384])
     """
     if not len(images):
         raise LesionError("The edge network has no masks to learn from. Give some with --masks.")
@@ -81,7 +102,7 @@ def fit_edges(
     for weight in network.parameters():
         if weight.ndim == 4:
             weight.data = weight.data.contiguous(memory_format=torch.channels_last)
-    # The early layers hold most of the work and gain the least from learning.
+    # Freeze the early layers: they cost the most to train, and gain the least.
     frozen = _folded(network)
 
     # Few masks get small batches, so that they still give enough steps.
@@ -120,9 +141,9 @@ def _enlarge(maps: Tensor, factor: int) -> Tensor:
 
 
 def _load_backbone(network: EdgeNetwork, backbone: Path) -> None:
-    weights, own = load_file(backbone), network.state_dict()
-    wanted = [name for name in own if name.startswith(("conv_stem.", "bn1.", "blocks."))]
-    if bad := [key for key in wanted if key not in weights or weights[key].shape != own[key].shape]:
+    weights, state = load_file(backbone), network.state_dict()
+    wanted = [name for name in state if name.startswith(("conv_stem.", "bn1.", "blocks."))]
+    if bad := [k for k in wanted if k not in weights or weights[k].shape != state[k].shape]:
         raise LesionError(
             f"{backbone} does not hold MobileNetV2's weights, which the edge network starts from: "
             f"{bad[0]} is missing or of the wrong shape. "
@@ -150,7 +171,7 @@ def _warm_then_cool(progress: float) -> float:
 def _augment(
     images: np.ndarray, masks: np.ndarray, random: np.random.Generator
 ) -> tuple[Tensor, Tensor]:
-    """Turned, zoomed and tinted pixels, and the share of lesion in each 2x2 block."""
+    """Flip, zoom and tint at random. The targets are the share of lesion in each 2x2 block."""
     pixels = np.empty(images.shape, np.float32)
     truth = np.empty((len(masks), 1, SIZE // 2, SIZE // 2), np.float32)
     centre = np.full(2, (SIZE - 1) / 2)

@@ -10,14 +10,30 @@ _BAND_ROWS = 48
 
 
 def enhance(image: np.ndarray, settings: Imaging = _DEFAULTS) -> np.ndarray:
-    """Smooth an RGB uint8 image and equalise its lightness, leaving colour differences alone.
+    """Smooth an image and equalise its lightness, leaving colour differences alone.
 
-    Lightness is luma, the Y of YCbCr. Changing it adds one amount to all three channels, so no
-    round trip through another colour space is needed.
+    Parameters
+    ----------
+    image
+        RGB uint8 of shape (height, width, 3).
+    settings
+        Its `mean_filter`, `clip_limit` and `tiles` are used.
+
+    Returns
+    -------
+    np.ndarray
+        A new image of the same shape and type.
+
+    Examples
+    --------
+    >>> from lesion_core.imaging.synthetic import draw
+    >>> enhance(draw(0, seed=1)[0], Imaging(clip_limit=4)).shape
+    (225, 300, 3)
     """
     smooth = cv2.blur(image, (settings.mean_filter, settings.mean_filter))
     if settings.clip_limit == 0:
         return smooth
+    # Changing luma (YCbCr's Y) adds one amount to all channels, so no other colour space is needed.
     luma = cv2.cvtColor(smooth, cv2.COLOR_RGB2GRAY)
     cv2.createCLAHE(settings.clip_limit, (settings.tiles, settings.tiles)).apply(luma, luma)
     # Whole-picture temporaries would cost more in page faults than in arithmetic.

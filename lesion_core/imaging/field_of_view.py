@@ -8,7 +8,7 @@ _RIM = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
 
 
 def field_of_view(image: np.ndarray) -> np.ndarray:
-    """A uint8 mask of 0 and 1 for a small RGB image. It is convex, and never empty."""
+    """Mask the field of view of a small RGB image: uint8 0 and 1, convex, and never empty."""
     red, green, blue = cv2.split(image)
     value = cv2.max(cv2.max(red, green), blue)
     sample = np.sort(value[::4, ::4], axis=None, kind="stable")

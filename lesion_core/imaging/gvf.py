@@ -9,6 +9,7 @@ information one pixel a step. Conjugate gradients, with a multigrid cycle as the
 reach the same steady state in a few steps.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import cv2
@@ -28,10 +29,28 @@ class _Level(NamedTuple):
 
 
 def gvf(edges: np.ndarray, *, mu: float = 0.05, cycles: int = 3) -> np.ndarray:
-    """The field of a (height, width) edge map in 0..1, as float32 (height, width, 2).
+    """Compute the gradient vector flow of an edge map.
 
-    The last axis holds the row and column components. Raising `mu` smooths the field, and each
-    of the `cycles` brings it several times nearer to the exact solution.
+    Parameters
+    ----------
+    edges
+        Edge strength in 0..1, of shape (height, width).
+    mu
+        Regularisation. Raising it smooths the field.
+    cycles
+        Solver iterations. Each brings the field several times nearer to the exact solution.
+
+    Returns
+    -------
+    np.ndarray
+        float32 of shape (height, width, 2): the row and column components.
+
+    Examples
+    --------
+    >>> edges = np.zeros((9, 9))
+    >>> edges[:, 4] = 1
+    >>> np.sign(gvf(edges)[4, [0, 8], 1]).tolist()  # both sides point to the edge
+    [1.0, -1.0]
     """
     gradient = _gradient(np.asarray(edges, np.float32))
     weight = cv2.transform(gradient * gradient, np.full((2, 2), 1 / mu, np.float32))
@@ -53,12 +72,8 @@ def gvf(edges: np.ndarray, *, mu: float = 0.05, cycles: int = 3) -> np.ndarray:
 
 
 def _gradient(edges: np.ndarray) -> np.ndarray:
-    return cv2.merge(
-        [
-            cv2.Sobel(edges, -1, dx, dy, ksize=1, scale=0.5, borderType=cv2.BORDER_REPLICATE)
-            for dx, dy in ((0, 1), (1, 0))
-        ]
-    )
+    slope = partial(cv2.Sobel, edges, -1, ksize=1, scale=0.5, borderType=cv2.BORDER_REPLICATE)
+    return cv2.merge([slope(dx=0, dy=1), slope(dx=1, dy=0)])
 
 
 def _levels(weight: np.ndarray) -> list[_Level]:

@@ -60,10 +60,8 @@ def _tidy(data: bytes) -> bytes:
 
 
 def has_every_scan(data: bytes) -> bool:
-    """Whether each channel of the progressive JPEG file `data` gets its finest detail.
-
-    A cut between scans only blurs the picture, so no decoder complains of it.
-    """
+    """Whether each channel of the progressive JPEG file `data` gets its finest detail."""
+    # A cut between scans only blurs the picture, so no decoder complains of it.
     begun: set[int] = set()
     finished: set[int] = set()
     for kind, scan in _segments(data):
@@ -77,10 +75,8 @@ def has_every_scan(data: bytes) -> bool:
 
 
 def _reads_past_end(tidy: bytes) -> bool:
-    """Whether a JPEG that only a lenient decoder can read ends before its picture does.
-
-    A decoder that runs out of data reads on into whatever follows, so filler changes its output.
-    """
+    """Whether a JPEG that only a lenient decoder can read ends before its picture does."""
+    # A decoder that runs out of data reads whatever follows, so filler changes its output.
     pictures = []
     for filler in (b"", b"\x5a\xc3\x17" * 64):
         image = JpegImagePlugin.JpegImageFile(io.BytesIO(tidy[:-2] + filler + tidy[-2:]))

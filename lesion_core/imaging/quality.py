@@ -39,7 +39,7 @@ def detail(pixels: np.ndarray) -> float:
     Parameters
     ----------
     pixels
-        The working picture: RGB uint8 of shape (height, width, 3), never enlarged.
+        The decoded picture: RGB uint8 of shape (height, width, 3), never enlarged.
 
     Returns
     -------
@@ -47,6 +47,13 @@ def detail(pixels: np.ndarray) -> float:
         A positive number, at most the shorter side. It is low for a picture that is defocused,
         shaken, small, enlarged from a small one, or almost wholly black or white. Compare it
         with `LEAST_DETAIL`.
+
+    Examples
+    --------
+    >>> from lesion_core.imaging.synthetic import draw
+    >>> image, _ = draw(0, seed=1)
+    >>> detail(cv2.blur(image, (15, 15))) < LEAST_DETAIL < detail(image)
+    True
     """
     side = min(pixels.shape[:2])
     tile = side // _TILES
@@ -73,10 +80,10 @@ def _in_view(pixels: np.ndarray, rows: int, columns: int) -> np.ndarray:
 
 
 def _spectra(grey: np.ndarray, tile: int) -> np.ndarray:
-    """Power by tile, direction and frequency. So few frequencies cost less than an FFT."""
+    """Power by tile, direction and frequency. With so few frequencies, this beats an FFT."""
     waves, sectors = _waves(tile), _sectors(tile)
     rows, columns, count = grey.shape[0] // tile, grey.shape[1] // tile, len(waves) // 2
-    # Many small products: BLAS would start threads for a large one, and images run side by side.
+    # Many small products, as BLAS would start threads for a large one while images run in parallel.
     tiles = grey.astype(np.float32).reshape(rows, tile, columns, tile).swapaxes(1, 2)
     both = (waves @ tiles @ waves.T).reshape(rows, columns, 2, count, 2, count)
     (cos_cos, cos_sin), (sin_cos, sin_sin) = np.ascontiguousarray(both.transpose(2, 4, 0, 1, 3, 5))
@@ -87,10 +94,8 @@ def _spectra(grey: np.ndarray, tile: int) -> np.ndarray:
 
 
 def _cutoff(power: np.ndarray, floor: float) -> float:
-    """The frequency at which power collapses in the worst direction; infinite if it never does.
-
-    Motion blurs one direction only, and the edges of JPEG blocks spare the diagonals.
-    """
+    """The frequency at which power collapses in the worst direction; infinite if it never does."""
+    # Motion blurs one direction only, and the edges of JPEG blocks spare the diagonals.
     frequencies = _FREQUENCIES[_FIRST : _FIRST + power.shape[1]]
     # Noise is as strong at a higher frequency, while skin is much weaker there.
     higher = np.searchsorted(frequencies, np.maximum(_NOISE_STEP * frequencies, _NOISE_FROM))

@@ -1,4 +1,4 @@
-"""The outline of a lesion: an automatic start, an edge map, its GVF field and a snake."""
+"""Segment a lesion with an initial contour, an edge map, its GVF field and a snake."""
 
 import math
 from typing import NamedTuple
@@ -17,8 +17,8 @@ from lesion_core.imaging.start import central_regions, evidence
 from lesion_core.recipes.imaging import Imaging, Segmentation
 
 _DEFAULTS = Segmentation()
-# Pixels in the snake's grid: 64x48 for a 4:3 picture. The start is found at twice that size,
-# and hairs are removed at four times.
+# Pixels in the snake's grid: 64x48 for a 4:3 picture. The initial contour is found at twice that
+# size, and hairs are removed at four times.
 _GRID_PIXELS = 3072
 _GRID_ENHANCEMENT = Imaging(mean_filter=3, tiles=4)
 _HAIR = np.ones((5, 5), np.uint8)
@@ -44,11 +44,29 @@ _NOTHING = Outline(np.empty((0, 2), np.float32), "nothing stands out from the sk
 def segment(
     image: np.ndarray, settings: Segmentation = _DEFAULTS, *, probability: np.ndarray | None = None
 ) -> Outline:
-    """Outline the lesion in a raw RGB uint8 image of any size.
+    """Outline the lesion in an image.
 
-    `probability` is a map of any (rows, columns) that spans the image, from the edge network. It
-    replaces colour as the source of the start and the edges. A doubtful outline is replaced by
-    the whole field of view.
+    Parameters
+    ----------
+    image
+        RGB uint8 of any size, not enhanced.
+    settings
+        The parameters of the GVF field and the snake.
+    probability
+        The edge network's map, of any (rows, columns), covering the whole image. It replaces
+        colour as the source of the initial contour and the edges.
+
+    Returns
+    -------
+    Outline
+        If `doubt` is not empty, it says why `contour` is the whole field of view instead.
+
+    Examples
+    --------
+    >>> from lesion_core.imaging.synthetic import draw
+    >>> outline = segment(draw(0, seed=1)[0])
+    >>> outline.contour.shape, outline.doubt
+    ((64, 2), '')
     """
     detailed = cv2.resize(image, _grid(image.shape, 4)[::-1], interpolation=cv2.INTER_LINEAR)
     # Closing removes thin dark lines, such as hairs and a ruler's marks; the median removes glare.
@@ -121,7 +139,7 @@ def _whole(view: np.ndarray) -> np.ndarray:
 
 
 def _grid(shape: tuple[int, ...], factor: int) -> tuple[int, int]:
-    """`factor` times the snake's grid. Even sides spare the multigrid some padding."""
+    """The shape of the snake's grid, times `factor`. Even sides save the multigrid some padding."""
     stretch = math.sqrt(min(max(shape[1] / shape[0], 1 / 8), 8))
     half = math.sqrt(_GRID_PIXELS) / 2
     return 2 * factor * round(half / stretch), 2 * factor * round(half * stretch)

@@ -32,8 +32,7 @@ def snake(
         if step % _RESAMPLE_EVERY == 0:
             # Points crowd at strong edges, and would leave too few to enter a hollow.
             contour = resample(contour.clip(-0.5, limit), len(contour))
-        pull = _sample(field, contour)
-        contour = implicit @ (contour + pull)
+        contour = implicit @ (contour + _sample(field, contour))
     return np.ascontiguousarray(contour.clip(-0.5, limit)[:, ::-1])
 
 

@@ -1,4 +1,4 @@
-"""Where the snake starts: the hull of the central regions that stand out from the skin."""
+"""The snake's initial contour: the hull of the central regions that stand out from the skin."""
 
 from functools import lru_cache
 
@@ -23,7 +23,7 @@ _SPECK = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 
 
 def evidence(contrast: np.ndarray, view: np.ndarray) -> np.ndarray:
-    """Rescale a map of contrast so that values above 1 speak for lesion."""
+    """Rescale a contrast map so that values above 1 indicate lesion."""
     fade = np.exp(-_CORNER_FADE * eccentricity(*view.shape) ** 2)
     score = cv2.pow(contrast * fade, _GAMMA)
     unit = float(score.max()) / 255 + 1e-9

@@ -7,7 +7,7 @@ import numpy as np
 
 
 class _Look(NamedTuple):
-    """What a kind has on average. Lesions scatter around it, so that the kinds overlap."""
+    """A kind's mean appearance. Lesions scatter around it, so that the kinds overlap."""
 
     absorption: tuple[float, float, float]
     raggedness: float
@@ -32,10 +32,9 @@ _SIDE = 256
 def draw(
     kind: int, seed: int, *, view: int = 0, shape: tuple[int, int] = (225, 300)
 ) -> tuple[np.ndarray, np.ndarray]:
-    """An RGB uint8 image of `shape` and its bool mask, for a lesion of `KINDS[kind]`.
+    """Draw a lesion of `KINDS[kind]`, as an RGB uint8 image of `shape` and its bool mask.
 
-    `kind` and `seed` fix the lesion and its skin. `view` changes the angle, distance, light and
-    hairs.
+    `kind` and `seed` fix the lesion and skin. `view` changes the angle, distance, light and hairs.
     """
     lesion = np.random.default_rng([kind, seed])
     camera = np.random.default_rng([kind, seed, view, 1])
@@ -54,7 +53,7 @@ def draw(
     shade = camera.uniform(0, 0.1) * (rows**2 + columns**2) + camera.normal(0, 0.03) * columns
     texture = 0.025 * _noise(camera, shape, 22) + 0.02 * _noise(camera, shape, 3)
     density += texture[..., None] * np.array([0.6, 1.1, 1.2], np.float32)
-    density += (shade + _hairs(camera, shape, camera.poisson(hairiness)))[..., None]
+    density += (shade + _hair_density(camera, shape, camera.poisson(hairiness)))[..., None]
     density += skin + camera.normal(0, 0.02, 3)
     light = cv2.GaussianBlur(255 * np.exp(-density), (0, 0), camera.uniform(0.4, 0.8))
     light = light + 1.5 * camera.standard_normal((*shape, 1), np.float32)
@@ -66,9 +65,8 @@ def _lesion(look: _Look, random: np.random.Generator) -> tuple[np.ndarray, np.nd
     square = (_SIDE, _SIDE)
     rows, columns = np.indices(square, np.float32) / (_SIDE / 2) - 1
     radius = np.hypot(rows, columns * random.uniform(1, 1.35)) / random.uniform(0.38, 0.66)
-    radius *= 1 + look.raggedness * random.uniform(0.5, 1.3) * _noise(random, square, 40).clip(
-        -2, 2
-    )
+    raggedness = look.raggedness * random.uniform(0.5, 1.3)
+    radius *= 1 + raggedness * _noise(random, square, 40).clip(-2, 2)
     inside = 0.5 + 0.5 * np.tanh((1 - radius) / random.uniform(0.05, 0.14))
 
     def strength(mean: float) -> float:
@@ -81,9 +79,8 @@ def _lesion(look: _Look, random: np.random.Generator) -> tuple[np.ndarray, np.nd
     blotches = strength(look.blotches) * (1.5 * _noise(random, square, 30)).clip(-0.5, 1.2)
     vessels = strength(look.vessels) * np.exp(-50 * _noise(random, square, 26) ** 2)
     colours = np.array([absorption, (1.1, 0.9, 0.65), (0.15, 0.8, 0.7)]).T
-    return cv2.transform(
-        np.dstack([pigment, blotches, vessels]) * inside[..., None], colours
-    ), inside
+    layers = np.dstack([pigment, blotches, vessels]) * inside[..., None]
+    return cv2.transform(layers, colours), inside
 
 
 def _noise(random: np.random.Generator, shape: tuple[int, int], grain: int) -> np.ndarray:
@@ -92,8 +89,7 @@ def _noise(random: np.random.Generator, shape: tuple[int, int], grain: int) -> n
     return cv2.resize(coarse, shape[::-1], interpolation=cv2.INTER_CUBIC)
 
 
-def _hairs(random: np.random.Generator, shape: tuple[int, int], count: int) -> np.ndarray:
-    """The optical density of `count` curved hairs."""
+def _hair_density(random: np.random.Generator, shape: tuple[int, int], count: int) -> np.ndarray:
     canvas = np.zeros(shape, np.uint8)
     along = np.linspace(0, 1, 24)[:, None]
     for _ in range(count):

@@ -42,7 +42,7 @@ def view_seed(content: str, variant: int) -> list[int]:
 def augment(image: np.ndarray, seed: int | list[int], shrink: float = 1) -> np.ndarray:
     """Rotate, resize, flip and crop at random. The same seed gives the same view.
 
-    Turning blurs. An image that is `shrink` times as large as the view keeps it sharp.
+    Rotation blurs, so pass an image `shrink` times as large as the result to keep it sharp.
     """
     random = np.random.default_rng(seed)
     rows, columns = image.shape[:2]
@@ -50,9 +50,8 @@ def augment(image: np.ndarray, seed: int | list[int], shrink: float = 1) -> np.n
         image = cv2.flip(image, 1)
     centre = ((columns - 1) / 2, (rows - 1) / 2)
     move = cv2.getRotationMatrix2D(centre, random.uniform(0, 360), random.uniform(0.9, 1.25))
-    move = move + np.pad(
-        random.uniform(-0.06, 0.06, (2, 1)) * [[columns], [rows]], ((0, 0), (2, 0))
-    )
+    shift = random.uniform(-0.06, 0.06, (2, 1)) * [[columns], [rows]]
+    move = move + np.pad(shift, ((0, 0), (2, 0)))
     size = round(columns / shrink), round(rows / shrink)
     return cv2.warpAffine(image, np.divide(move, shrink), size, borderMode=cv2.BORDER_REFLECT_101)
 
@@ -67,6 +66,6 @@ def recolour(image: np.ndarray, seed: list[int]) -> np.ndarray:
 
 
 def flipped(images: np.ndarray, which: int) -> np.ndarray:
-    """A batch as it is (0), half turned (1), mirrored (2) or upside down (3)."""
+    """Return a batch unchanged (0), rotated by 180° (1), mirrored (2) or upside down (3)."""
     axes = ((), (1, 2), (2,), (1,))[which]
     return np.ascontiguousarray(np.flip(images, axes)) if axes else images

@@ -12,25 +12,14 @@ import platformdirs
 from lesion_core.errors import LesionError
 from lesion_core.machine.limits import file_system
 
-_CACHE_PARTS = {
-    "checked",
-    "converted",
-    "libraries",
-    "locks",
-    "names",
-    "prefect",
-    "servers",
-    "weights",
-}
+_SUBDIRS = {"checked", "converted", "libraries", "locks", "names", "prefect", "servers", "weights"}
 _IN_MEMORY = {"ramfs", "tmpfs"}
 _ON_NETWORK = {"beegfs", "ceph", "cifs", "gpfs", "lustre", "nfs", "nfs4", "panfs", "smb3"}
 
 
 def cache_folder(*parts: str) -> Path:
-    """A folder for things that can be made again, such as converted networks.
-
-    Other users cannot enter it, since it also holds trained weights and the logs of runs.
-    """
+    """Create and return a folder for things that can be rebuilt, such as converted networks."""
+    # Other users cannot enter it, since it also holds trained weights and the logs of runs.
     chosen = os.environ.get("LESION_CACHE")
     root = Path(chosen or platformdirs.user_cache_dir("lesionflow")).absolute()
     if not chosen and not _can_write(root):
@@ -58,7 +47,7 @@ def database_folder(*parts: str) -> Path:
 
 
 def scratch_folder() -> Path:
-    """A folder for large temporary files. Where /tmp is in memory, they count against a limit."""
+    """A folder for large temporary files, avoiding a /tmp that counts against the memory limit."""
     for folder in map(Path, (tempfile.gettempdir(), "/var/tmp")):
         if os.access(folder, os.W_OK) and file_system(folder) not in _IN_MEMORY:
             return folder
@@ -66,15 +55,14 @@ def scratch_folder() -> Path:
 
 
 def close_to_others(path: Path) -> None:
-    """Take away the rights of the group and of other users, where the file system has any."""
+    """Remove the permissions of the group and of other users, if the file system has any."""
     with suppress(OSError):
         if (mode := stat.S_IMODE(path.stat().st_mode)) & 0o077:
             path.chmod(mode & ~0o077)
 
 
 def move_unwritable_folders() -> None:
-    """Point Prefect, matplotlib and the hub into the cache, where they cannot use their usual
-    folders. They read these variables on import."""
+    """Before importing Prefect, matplotlib or the hub, move unwritable folders into the cache."""
     if os.path.expanduser("~") == "~":  # a user with neither HOME nor an entry in /etc/passwd
         os.environ["HOME"] = str(_spare_folder(tempfile.gettempdir()))
 
@@ -99,13 +87,12 @@ def move_unwritable_folders() -> None:
 
 
 def _can_write(folder: Path) -> bool:
-    """Whether this folder can be written to, or made."""
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     return os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)
 
 
 def _spare_folder(parent: str) -> Path:
-    """This user's own folder in one that all users share, where another may have taken the name."""
+    """Create this user's private folder in a shared `parent`. Refuse one that another user owns."""
     folder = Path(parent, f"lesionflow-user-{os.getuid()}")
     with suppress(OSError):
         folder.mkdir(0o700, exist_ok=True)
@@ -119,10 +106,10 @@ def _spare_folder(parent: str) -> Path:
 
 @cache
 def _close_cache(root: Path, ours: bool) -> None:
-    """Close what an earlier version left open. LESION_CACHE may name a folder that has other
-    uses, such as /tmp: then only our own parts of it are closed."""
+    """Make private the cache folders that an earlier version left open."""
     names = set(os.listdir(root))
-    for name in names & _CACHE_PARTS:
+    for name in names & _SUBDIRS:
         close_to_others(root / name)
-    if ours or (names <= _CACHE_PARTS and not root.stat().st_mode & stat.S_ISVTX):
+    # LESION_CACHE may name a folder with other uses, such as /tmp, which must stay open.
+    if ours or (names <= _SUBDIRS and not root.stat().st_mode & stat.S_ISVTX):
         close_to_others(root)

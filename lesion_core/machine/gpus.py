@@ -30,7 +30,7 @@ def visible_gpus() -> tuple[str, ...]:
 
 
 def gpus() -> tuple[str, ...]:
-    """The visible devices on which torch can run. Where there are any, trying takes seconds."""
+    """The visible devices on which torch can run. The first call takes seconds to test them."""
     return tuple(name for name in visible_gpus() if name not in gpu_faults())
 
 
@@ -52,7 +52,7 @@ def _gpu_faults() -> dict[str, str]:
 
 
 def _try_gpu(name: str) -> str | None:
-    """In a process of its own, so that the driver holds neither torch nor the GPU's memory."""
+    """Test a GPU in a subprocess, so that this process holds neither torch nor GPU memory."""
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-c", _GPU_TRIAL],
@@ -70,10 +70,9 @@ def _try_gpu(name: str) -> str | None:
 
 
 def _kernel_fault() -> str | None:
-    """Why torch cannot run on the first visible device. It calls a device available even when it
-    has no kernels for it, so only running some can tell."""
     import torch
 
+    # torch reports a device as available even when it has no kernels for it, so run some.
     try:
         ones = torch.ones(1, 3, 8, 8, device="cuda")
         (torch.nn.functional.conv2d(ones, ones) @ ones[..., :1, :]).sum().item()
@@ -91,7 +90,7 @@ def _unusable(name: str, cause: str) -> str:
 
 
 def has_bfloat16(kind: str) -> bool:
-    """Whether torch's "cuda" or "cpu" does it natively; emulation is slower than float32."""
+    """Whether "cuda" or "cpu" has native bfloat16. Emulation is slower than float32."""
     import torch
 
     if kind == "cuda":

@@ -47,7 +47,7 @@ def _read(file: Path) -> str:
 
 
 def cores(proc: Path = Path("/proc/self")) -> int:
-    """How many this process may use: a container sees more cores than its quota allows."""
+    """The number of cores that this process may use, within any container's quota."""
     counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()]
     for group in _cgroups("cpu", proc):
         files = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")

@@ -13,7 +13,7 @@ Out = TypeVar("Out")
 
 
 def collect_less_often() -> None:
-    """Imports make millions of lasting objects, which Python's collector would keep visiting."""
+    """Run the garbage collector less often, as imports create millions of long-lived objects."""
     gc.set_threshold(200_000, 20, 100)
 
 
@@ -30,7 +30,7 @@ def exit_with_parent() -> None:
 def map_ahead(
     function: Callable[[In], Out], items: Iterable[In], threads: int, ahead: int
 ) -> Iterator[Out]:
-    """`map` on threads, which get at most `ahead` results in front of their reader."""
+    """Like `map`, on threads that compute at most `ahead` results before they are read."""
     if threads == 1:
         yield from map(function, items)
         return

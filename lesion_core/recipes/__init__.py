@@ -1,1 +1,1 @@
-"""Recipes."""
+"""Recipes: their settings, their schema, and the built-in ones."""

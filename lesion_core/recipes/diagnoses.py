@@ -16,6 +16,7 @@ def slug(text: str) -> str:
 
 
 def meanings(spellings: dict[str, str]) -> dict[str, str]:
+    """Invert {name: "comma-separated spellings"} into a lookup by `slug`."""
     return {slug(word): to for to, words in spellings.items() for word in [to, *words.split(",")]}
 
 

@@ -9,10 +9,10 @@ EDGE_SIZE = 128
 
 
 class Imaging(Section):
-    """The working picture and its enhancement."""
+    """The size at which pictures are processed, and their enhancement."""
 
     size: int = Field(default=450, ge=32, le=4096)
-    """Cap on the shorter side of the working picture, in pixels."""
+    """Cap on the shorter side of the decoded picture, in pixels."""
     mean_filter: int = Field(default=5, ge=1, le=31)
     """Side of the mean filter; 1 turns it off."""
     clip_limit: float = Field(default=2.0, ge=0, le=40)
@@ -36,7 +36,7 @@ class Segmentation(Section):
     points: int = Field(default=64, ge=16, le=512)
     """Points on the snake."""
     steps: int = Field(default=18, ge=0, le=2000)
-    """Steps that the snake takes; 0 returns its start."""
+    """Steps that the snake takes; 0 returns the initial contour."""
     tension: float = Field(default=0.03, ge=0, le=100)
     """Resistance to stretching. Raise it for a shorter outline."""
     rigidity: float = Field(default=0.4, ge=0, le=1000)
@@ -44,4 +44,4 @@ class Segmentation(Section):
     margin: float = Field(default=0.016, ge=-0.2, le=0.5)
     """Skin kept around the snake, as a share of the square root of its area."""
     edge_epochs: int = Field(default=9, ge=1, le=1000)
-    """Passes over the expert masks when the edge network is learned."""
+    """Epochs of training the edge network on expert masks."""

@@ -199,13 +199,11 @@ class Recipe(Section):
 
     @property
     def kept(self) -> list[str]:
-        """The sets that are stored for every image. One that only its own head reads is needed
-        for held-out images alone, unless there is no other set to describe the images by."""
-        fitted = (
-            system for system in self.systems if system.classifier not in ("head", "ensemble")
-        )
+        """The names of the feature sets that are stored for every image."""
+        # A set that only its head reads is for held-out images alone, unless there is no other set.
+        fitted = (s for s in self.systems if s.classifier not in ("head", "ensemble"))
         read = {name for system in fitted for name in self.features_of(system)}
-        names = [n for n, own in self.features.items() if own.learn == "frozen" or n in read]
+        names = [n for n, f in self.features.items() if f.learn == "frozen" or n in read]
         return names or list(self.features)
 
     def members_of(self, system: System) -> list[str]:
@@ -215,15 +213,15 @@ class Recipe(Section):
     def _systems_hold_together(self) -> Self:
         titles = [system.title for system in self.systems]
         plain = [system.title for system in self.systems if system.classifier != "ensemble"]
-        for at, system in enumerate(self.systems):
-            where = f"systems.{at}"
+        for index, system in enumerate(self.systems):
+            where = f"systems.{index}"
             if titles.count(system.title) > 1:
                 raise ValueError(f"{where}.name: two systems are called {system.title!r}")
             _among(f"{where}.features", system.features, list(self.features))
             _among(f"{where}.members", system.members, plain)
             used = [self.features[name] for name in self.features_of(system)]
             if not (plain if system.classifier == "ensemble" else used):
-                raise ValueError(f"{where}: it has no features or members to work on")
+                raise ValueError(f"{where}: it has no features or members to work on. Name some")
             if system.classifier == "head" and (len(used) > 1 or used[0].learn == "frozen"):
                 raise ValueError(
                     f"{where}.features: a head takes one set, whose `learn` is fine-tune or scratch"
@@ -247,18 +245,18 @@ class Recipe(Section):
     def _steps_form_a_tree(self) -> Self:
         labels = [label for names in self.classes.values() for label in set(map(class_name, names))]
         if twice := sorted({label for label in labels if labels.count(label) > 1}):
-            raise ValueError(f"classes: {', '.join(twice)} is in two classes")
+            raise ValueError(f"classes: {', '.join(twice)} is in two classes. Keep it in one")
         if self.classes:
             _among("refer.classes", self.refer.classes, list(self.classes))
             _among("balance.factors", list(self.balance.factors), list(self.classes))
         elif self.steps:
             raise ValueError("steps: a tree needs its classes listed in [classes]")
         unsplit = [sorted(self.classes)] if self.steps else []
-        for at, step in enumerate(self.steps):
-            _among(f"steps.{at}.branches", step.classes, list(self.classes))
+        for index, step in enumerate(self.steps):
+            _among(f"steps.{index}.branches", step.classes, list(self.classes))
             if sorted(step.classes) not in unsplit:
                 raise ValueError(
-                    f"steps.{at}.branches: must divide exactly one of {unsplit}, each class once"
+                    f"steps.{index}.branches: must divide exactly one of {unsplit}, each class once"
                 )
             unsplit.remove(sorted(step.classes))
             unsplit += [sorted(branch) for branch in step.branches.values() if len(branch) > 1]

@@ -24,7 +24,7 @@ def is_intact(name: str, data: bytes) -> bool:
 
 
 def read_intact(folder: Folder) -> dict[str, bytes]:
-    """The folder's undamaged files. A file that vanishes was replaced, so list again."""
+    """Read a folder's undamaged files, listing again if one is replaced meanwhile."""
     found: dict[str, bytes] = {}
     for _ in range(10):
         names = folder.names()
@@ -35,16 +35,16 @@ def read_intact(folder: Folder) -> dict[str, bytes]:
 
 
 class Document:
-    """A value that changes. Writers that overlap leave a version each, for readers to merge."""
+    """A mutable stored value. Concurrent writers each leave a version, for readers to merge."""
 
     def __init__(self, folder: Folder, suffix: str = "json", *, replicated: bool = False) -> None:
         self.folder = folder
         self.suffix = suffix
-        self.replicated = replicated  # it cannot be computed again, so it is stored twice
+        self.replicated = replicated  # stored twice, for what cannot be computed again
         self._read: list[str] = []
 
     def versions(self) -> list[bytes]:
-        """Oldest first."""
+        """The distinct intact versions, oldest first."""
         intact = read_intact(self.folder)
         if self.replicated and not intact and self.folder.names() and not read_intact(self.folder):
             raise LesionError(

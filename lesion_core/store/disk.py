@@ -1,4 +1,4 @@
-"""Local files that appear whole, survive a power cut, and are closed to other users."""
+"""Atomic, durable writes of local files that other users cannot read."""
 
 import errno
 import os
@@ -12,12 +12,12 @@ FILE_MODE, FOLDER_MODE = 0o660, 0o770
 
 
 def aside(path: str) -> str:
-    """A hidden name beside `path`, to write to first."""
+    """A hidden temporary name in the same folder as `path`."""
     return f"{path.rpartition('/')[0]}/.{uuid.uuid4().hex}.tmp"
 
 
 def write(path: str, data: bytes, *, durable: bool = True) -> None:
-    """With `durable`, the file is on the disk when this returns."""
+    """Write a file atomically. With `durable`, it is on the disk when this returns."""
     make_folders(os.path.dirname(path))
     hidden = aside(path)
     try:
@@ -65,10 +65,10 @@ def make_folders(path: str) -> None:
 
 
 def flush(path: str) -> None:
-    """Put a file's bytes, or a folder's names, on the disk."""
+    """fsync a file or a folder."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
-    except PermissionError:  # a drop box can be written, but not read
+    except PermissionError:  # a folder may be writable but not readable
         return
     try:
         os.fsync(descriptor)
@@ -80,6 +80,6 @@ def flush(path: str) -> None:
 
 
 def close_to_others(path: str) -> None:
-    """Only the owner can, and some file systems have no permissions."""
+    """Remove other users' permissions, if we own the path and its file system has any."""
     with suppress(OSError):
         os.chmod(path, stat.S_IMODE(os.stat(path).st_mode) & ~stat.S_IRWXO)

@@ -1,4 +1,4 @@
-"""A folder on any fsspec file system, in which files appear whole or not at all."""
+"""A folder on any fsspec file system, with atomic writes."""
 
 import os
 import posixpath
@@ -17,7 +17,7 @@ _EVERYTHING = Claim(lambda _: True, overwrite=True)
 
 
 class Folder:
-    """`claim` says which of its files may be replaced or deleted."""
+    """A local or remote folder. `claim` says which of its files may be replaced or deleted."""
 
     def __init__(self, location: Location, claim: Claim = _EVERYTHING) -> None:
         self.url, self.claim = absolute(location), claim
@@ -56,7 +56,7 @@ class Folder:
         return self.fs.cat_file(self.path(name))
 
     def read_many(self, names: Iterable[str]) -> dict[str, bytes]:
-        """The files that still exist. Object stores fetch them side by side."""
+        """Read those of the files that still exist. Object stores fetch them in parallel."""
         names = list(names)
         paths = [self.path(name) for name in names]
         nothing = [None] * len(paths)
@@ -69,15 +69,15 @@ class Folder:
         return {name: data for name, data in pairs if isinstance(data, bytes)}
 
     def write(self, name: str, data: bytes, *, durable: bool = True) -> None:
-        """Only what can be made again, and replaces nothing, may go without `durable`."""
+        """Write atomically. Turn `durable` off only for a new file that can be computed again."""
         require_writable(self.url_of(name), self.claim)
         if self.local:
             disk.write(self.path(name), data, durable=durable)
-        else:  # an object appears whole by itself
+        else:  # object stores write atomically
             self.fs.pipe_file(self.path(name), data)
 
     def share(self, source: "Folder", name: str) -> None:
-        """Give this folder a file of `source`, at no cost in space where the disk allows."""
+        """Hard-link a file of `source` into this folder, or copy it if that is impossible."""
         if self.local:
             disk.make_folders(self.root)
             with suppress(OSError):
@@ -86,23 +86,23 @@ class Folder:
         self.write(name, source.read(name))
 
     def require_replaceable(self, name: str) -> list[str]:
-        """Raise unless the claim covers this file, or every file below this folder; give those."""
+        """Raise unless the claim covers this file or folder. Return the files below a folder."""
         target = self / name
         is_folder = self.fs.isdir(target.root)
         below = list(target.tree()) if is_folder else []
-        for own in below if is_folder else [""]:
-            require_writable(target.url_of(own), self.claim)
+        for path in below if is_folder else [""]:
+            require_writable(target.url_of(path), self.claim)
         return below
 
     def replace(self, hidden: str, name: str) -> None:
-        """Put a finished file or folder in the place of `name`, and only then delete the old."""
+        """Move the finished file or folder `hidden` to `name`, and only then delete the old one."""
         source, target = self / hidden, self / name
         new, old = source.tree(), self.require_replaceable(name)
         if not self.local:  # objects cannot be renamed
-            for own in new or [""]:
-                self.fs.cp_file(source.path(own), target.path(own))
-            for own in set(old) - new.keys():
-                self.fs.rm_file(target.path(own))
+            for path in new or [""]:
+                self.fs.cp_file(source.path(path), target.path(path))
+            for path in set(old) - new.keys():
+                self.fs.rm_file(target.path(path))
         elif new:
             disk.replace_folder(source.root, target.root)
         else:
@@ -112,10 +112,10 @@ class Folder:
         """Delete a file, or the files below a folder, as far as the claim allows."""
         below = self / name
         is_folder = self.fs.isdir(below.root)
-        for own in below.tree() if is_folder else [""]:
-            if not objection(below.url_of(own), self.claim):
+        for path in below.tree() if is_folder else [""]:
+            if not objection(below.url_of(path), self.claim):
                 with suppress(FileNotFoundError, NotADirectoryError):
-                    self.fs.rm_file(below.path(own))
+                    self.fs.rm_file(below.path(path))
         if is_folder and self.local:
             below.remove_empty_folders()
 

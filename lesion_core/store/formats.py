@@ -19,7 +19,7 @@ def from_parquet(data: bytes, columns: list[str] | None = None) -> pa.Table:
 
 
 def to_zarr(values: np.ndarray) -> dict[str, bytes]:
-    """The files of a Zarr array of one chunk. Features hardly compress, so they are not."""
+    """Encode a one-chunk Zarr array as files. It is uncompressed, as features hardly shrink."""
     import zarr
     from zarr.codecs import Crc32cCodec
 

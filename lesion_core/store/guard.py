@@ -13,8 +13,7 @@ from lesion_core.store.locations import exists, is_within, path_below
 
 @dataclass(frozen=True)
 class Inputs:
-    """What a command reads. Nothing may be written over its files, into its folders, or over
-    what its workspaces keep."""
+    """The files, folders and workspaces that a command reads, and so must not write to."""
 
     files: tuple[str, ...] = ()
     folders: tuple[str, ...] = ()
@@ -63,7 +62,7 @@ def require_writable(url: str, claim: Claim) -> None:
 
 
 def _identities(urls: Iterable[str]) -> set[object]:
-    """A local file is the same under every link and spelling of its path."""
+    """The URLs, plus the inodes of local files, which are the same under any link or spelling."""
     found: set[object] = set()
     for url in urls:
         found.add(url)

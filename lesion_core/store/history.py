@@ -14,8 +14,7 @@ def now() -> str:
 
 
 class History:
-    """`events` has, oldest first: number, time, model, action and reason. The action is "promoted",
-    "held back" or "restored"."""
+    """The log of each model's action: "promoted", "held back" or "restored"."""
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
@@ -25,6 +24,7 @@ class History:
             for data in self.document.versions()
             for event in json.loads(data)
         }
+        # Oldest first, each with number, time, model, action and reason.
         self.events: list[dict[str, Any]] = [merged[key] for key in sorted(merged)]
 
     @property
@@ -52,7 +52,7 @@ class History:
         served = [event["model"] for event in self.events if event["action"] != "held back"]
         earlier = [name for name in served if name != self.current]
         if model is None and not earlier:
-            raise LesionError(f"{self.workspace.url} has no earlier model.")
+            raise LesionError(f"{self.workspace.url} has no earlier model, so nothing was changed.")
         model = earlier[-1] if model is None else model
         models = self.workspace.models
         if model not in (names := [n for n in models.names() if models.exists(f"{n}/model.json")]):

@@ -30,7 +30,7 @@ _UNFINISHED = re.compile(rf"\.{_SUM}\.tmp")
 
 
 def is_own_file(path: str) -> bool:
-    """`path` is relative to the workspace."""
+    """Whether a path, relative to the workspace, is one of Lesionflow's files."""
     parts = path.split("/")
     if _UNFINISHED.fullmatch(parts[-1]):
         return len(parts) == 1 or is_own(path.rpartition("/")[0])

@@ -14,7 +14,7 @@ Location = str | os.PathLike[str]
 
 
 def absolute(location: Location) -> str:
-    """A location that means the same on every worker, and is safe to log and to store."""
+    """Make a location absolute, so that all workers agree on it. Refuse one with credentials."""
     text = os.fspath(location).removeprefix("file://")
     if not text.strip():  # it would stand for the current folder
         raise LesionError("A path or id is empty, so nothing was done. Is a shell variable unset?")
@@ -52,11 +52,13 @@ def file_system(url: str) -> tuple[Any, str]:
     scheme, _, rest = url.partition("://")
     bucket, slash, key = rest.partition("/")
     try:
-        # Without the key, in which fsspec would take `::` for a chain of file systems. A cached
+        # Leave out the key, where fsspec would read `::` as a chain of file systems. A cached
         # listing would hide what other processes commit.
         fs, top = fsspec.core.url_to_fs(f"{scheme}://{bucket}", use_listings_cache=False)
     except (ImportError, ValueError) as error:
-        raise LesionError(f"Cannot open {url}: {error}") from error
+        raise LesionError(
+            f"Cannot open {url}: {error}. Check the scheme, and install its fsspec package."
+        ) from error
     return fs, (top + slash + key).rstrip("/")
 
 

@@ -45,8 +45,8 @@ class ResultSet:
     def write(
         self, table: pa.Table, values: np.ndarray | None = None, *, durable: bool = False
     ) -> str:
-        """A part that takes the place of others must be `durable`. Any other that a power cut
-        spoils fails its checksum, and is computed again."""
+        """Write a new part. One that replaces others must be `durable`."""
+        # Any other part that a power cut damages fails its checksum, and is computed again.
         part = f"{uuid.uuid4().hex[:16]}-{len(table)}"  # a listing alone then counts the rows
         files = {} if values is None else to_zarr(values)
         for name, data in files.items():
@@ -64,14 +64,14 @@ class ResultSet:
         self._parts = self._index = None
 
     def parts(self) -> dict[str, pa.Table]:
-        """The rows of each committed part, as they stood at the first call."""
+        """The table of each committed part, cached until `refresh`."""
         if self._parts is None:
             found = read_intact(self.records)
             self._parts = {record: from_parquet(data) for record, data in found.items()}
         return self._parts
 
     def index(self) -> dict[Row, tuple[str, int]]:
-        """For each stored row, its part and its place there."""
+        """Map each stored row to its part and its position in that part."""
         if self._index is None:
             self._index = {
                 row: (record, place)
@@ -81,7 +81,7 @@ class ResultSet:
         return self._index
 
     def by_content(self, records: Iterable[str] | None = None) -> dict[str, dict[str, Any]]:
-        """Whole rows: all, or those of the named parts that are still intact."""
+        """Rows by content hash, from all intact parts or only from those named in `records`."""
         if records is None:
             tables = list(self.parts().values())
         else:
@@ -98,28 +98,28 @@ class ResultSet:
     def values(
         self, rows: Sequence[Row], transform: Callable[[np.ndarray], np.ndarray] | None = None
     ) -> np.ndarray:
-        """The numbers of `rows`, in order. `transform` shrinks them before they pile up."""
+        """Read the values of `rows`, in order. `transform` runs block by block, to save memory."""
         out: np.ndarray | None = None
         todo = list(range(len(rows)))
         while todo:
             index, places = self.index(), defaultdict(list)
-            if absent := sum(rows[at] not in index for at in todo):
+            if absent := sum(rows[target] not in index for target in todo):
                 raise MissingResults(
                     f"{absent} rows of {self.folder.url} are missing or damaged. "
                     "`lesion run` or `lesion extract` computes them."
                 )
-            for at in todo:
-                record, place = index[rows[at]]
-                places[record].append((at, place))
+            for target in todo:
+                record, position = index[rows[target]]
+                places[record].append((target, position))
             todo, lost, targets, blocks = [], [], list[int](), []
             for count, (record, pairs) in enumerate(places.items(), 1):
-                ats, at_places = zip(*pairs, strict=True)
+                part_targets, positions = zip(*pairs, strict=True)
                 if (part := self._array(record)) is None:
-                    todo += ats
+                    todo += part_targets
                     lost.append(record)
                 else:
-                    targets += ats
-                    blocks.append(part[list(at_places)])
+                    targets += part_targets
+                    blocks.append(part[list(positions)])
                 if targets and (len(targets) >= 2048 or count == len(places)):
                     block = np.concatenate(blocks)
                     block = transform(block) if transform else block
@@ -127,7 +127,7 @@ class ResultSet:
                         out = np.empty((len(rows), block.shape[1]), block.dtype)
                     out[targets] = block
                     targets, blocks = [], []
-            # Damaged, or merged into another part since it was listed: either way it is gone.
+            # These parts are damaged, or were merged into another after they were listed.
             for record in lost:
                 self.discard(record)
         return np.empty((0, 0), np.float32) if out is None else out

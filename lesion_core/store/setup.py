@@ -10,11 +10,11 @@ from lesion_core.store.workspace import Workspace
 
 
 class Place(BaseModel):
-    """Where something is, and where it was seen from the workspace, in case both move."""
+    """An input's location, also stored relative to the workspace in case both move together."""
 
     url: str
     relative: str | None = None
-    checksum: str | None = None  # of a table, to know it again after a move
+    checksum: str | None = None  # of a table, to recognise it after a move
     mounts: list[str] = []  # of a source: the subfolders that were on other disks
 
     @classmethod
@@ -23,7 +23,7 @@ class Place(BaseModel):
         return cls(url=url, relative=os.path.relpath(url, workspace.url) if both_local else None)
 
     def candidates(self, workspace: Workspace) -> list[str]:
-        """Where it may be now. After a move or a copy, the place beside the workspace is first."""
+        """The URLs where it may be now. After a move or a copy, the relative one comes first."""
         if self.relative is None or not workspace.local:
             return [self.url]
         moved = os.path.normpath(os.path.join(workspace.url, self.relative))
@@ -50,7 +50,7 @@ class StoredSetup:
         versions = [Setup.model_validate_json(data) for data in self.document.versions()]
         self.value = versions[-1].model_copy(deep=True) if versions else Setup()
         self._stored = versions
-        for other in versions[:-1]:  # runs that overlapped: nothing that either named is lost
+        for other in versions[:-1]:  # merge the versions that concurrent runs wrote
             for kind in ("sources", "tables", "masks"):
                 places = getattr(self.value, kind)
                 urls = {place.url for place in places}

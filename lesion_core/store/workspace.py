@@ -22,12 +22,14 @@ log = logging.getLogger(__name__)
 
 
 def read_versioned(folder: Folder, name: str, kind: str) -> dict[str, Any]:
-    """The JSON file that states a folder's format. Newer formats are refused untouched."""
+    """Read the JSON file that states a folder's format, and refuse a newer format."""
     try:
         record = json.loads(folder.read(name))
         found = int(record["format"])
     except (FileNotFoundError, NotADirectoryError):
-        raise LesionError(f"{folder.url} is not a {kind}: it has no {name}.") from None
+        raise LesionError(
+            f"{folder.url} is not a {kind}: it has no {name}. Check the path."
+        ) from None
     except (ValueError, KeyError, TypeError):
         raise LesionError(f"{folder.url_of(name)} is damaged. Restore it from a backup.") from None
     if found > FORMAT:
@@ -60,7 +62,7 @@ class OwnFolder(Folder):
 
 
 class Workspace(OwnFolder):
-    """`marker` is the content of `workspace.json`."""
+    """The folder of all results, models and reports. `marker` is its `workspace.json`."""
 
     def __init__(self, location: Location, *, create: bool = False) -> None:
         super().__init__(location, absolute(location))
@@ -107,11 +109,9 @@ class Workspace(OwnFolder):
 
     @contextmanager
     def exclusive(self, name: str = "run", *, wait: bool = True) -> Iterator[bool]:
-        """Keep other runs from repeating this one's work; yields whether the lock is held.
-
-        The system frees the lock when its holder dies. On object storage it covers this machine
-        only: the store stays correct without it.
-        """
+        """Lock the workspace so that runs do not repeat work. Yields whether the lock is held."""
+        # The system frees the lock when its holder dies. On object storage it covers this machine
+        # only, but the store stays correct without it.
         from filelock import FileLock, Timeout
 
         folder = self.root if self.local else cache_folder("locks", key_of(self.url))

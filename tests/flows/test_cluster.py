@@ -138,7 +138,7 @@ def test_a_scheduler_that_dies_or_is_not_there_gives_one_message(
     with ThreadPoolExecutor() as pool:  # both spend their time waiting
         later = pool.submit(lesion, *command, tmp_path / "other", ok=False, env=environment)
         assert driver.stderr.read() == (
-            "Error: The Dask scheduler is gone. All finished work is kept.\n"
+            "Error: The Dask scheduler is gone. Run the command again: all finished work is kept.\n"
         )
         assert driver.wait() == 1
         (line,) = later.result().stderr.splitlines()
