@@ -1,5 +1,6 @@
 """Starting Dask clusters, or finding a running one."""
 
+import gc
 import logging
 import os
 import subprocess
@@ -62,6 +63,8 @@ def connect(compute: Compute, stack: ExitStack, most: int | None = None) -> Clie
         cluster = _local(stack, compute.workers, most)
         return stack.enter_context(Client(cluster, set_as_default=False))
     if compute.kind == "scheduler":
+        # Dask deadlocks if a client that failed to connect is collected while another starts.
+        gc.collect()
         try:
             options = {"security": security_of(compute.tls), "timeout": 15, "set_as_default": False}
             return stack.enter_context(Client(compute.address, **options))
