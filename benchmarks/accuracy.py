@@ -15,11 +15,11 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 
-from lesion_core.evaluation.metrics import ClusterBootstrap, figure, mean_of_classes, measure
+from lesion_core.evaluation.metrics import ClusterBootstrap, estimate, mean_of_classes, measure
 from lesion_core.learning import balance
 from lesion_core.learning.classifiers import fit_classifier
-from lesion_core.learning.inference import classify, reduce, softmax
-from lesion_core.learning.novelty import fit_novelty, unfamiliarity
+from lesion_core.learning.maths import softmax
+from lesion_core.learning.novelty import fit_novelty
 from lesion_core.learning.reducers import fit_reducer
 from lesion_core.recipes.schema import Classifiers, Reduce, System
 from lesion_core.use.export import Features
@@ -47,7 +47,7 @@ class Folds:
         self.draws = ClusterBootstrap(rows["group"])
 
     def reduced(self, values: np.ndarray) -> list[np.ndarray]:
-        return [reduce(fit_reducer(values[fit], PCA), values) for fit, _ in self.folds]
+        return [fit_reducer(values[fit], PCA).transform(values) for fit, _ in self.folds]
 
     def scores(self, sets: list[list[np.ndarray]], classifier: str = "logistic") -> np.ndarray:
         out = np.zeros((len(self.truth), len(self.classes)))
@@ -56,17 +56,18 @@ class Folds:
             train = values[fit], self.truth[fit], balance.weights(self.rows.iloc[fit])
             system = System(classifier=classifier)
             fitted = fit_classifier(system, Classifiers(), train, train[:2], len(self.classes))
-            out[held] = classify(fitted, values[held])
+            out[held] = fitted.log_probabilities(values[held])
         return out
 
-    def show(self, name: str, scores: np.ndarray, lift: float = 0) -> dict[str, Any]:
-        scores = scores - lift * np.log(np.bincount(self.truth))
+    def show(self, name: str, scores: np.ndarray, adjustment: float = 0) -> None:
+        scores = scores - adjustment * np.log(np.bincount(self.truth))
         found = measure(
             self.truth, scores.argmax(1), softmax(scores), list(self.classes), self.draws
         )
-        text = "{value:.3f} ({low:.3f}\N{EN DASH}{high:.3f})".format(**found["balanced_accuracy"])
-        print(f"| {name} | {text} | {found['auc']['value']:.4f} |", flush=True)
-        return found
+        text = "{value:.3f} ({low:.3f}\N{EN DASH}{high:.3f})".format(
+            **dict(found.balanced_accuracy)
+        )
+        print(f"| {name} | {text} | {found.auc.value:.4f} |", flush=True)
 
 
 def ingredients(workspace: str) -> None:
@@ -81,7 +82,7 @@ def ingredients(workspace: str) -> None:
     folds.show("+ every block's mean and spread", folds.scores(sets))
     sets.append(folds.reduced(features.numpy("dinov2-small")[used]))
     folds.show("+ DINOv2-S on the lesion", logistic := folds.scores(sets))
-    folds.show("+ the lift for rare classes", logistic, 0.4)
+    folds.show("+ the logit adjustment for rare classes", logistic, 0.4)
     folds.show("+ kernel ridge, averaged", (logistic + folds.scores(sets, "kernel")) / 2, 0.4)
 
 
@@ -97,8 +98,8 @@ def compare(*workspaces: str) -> None:
             folds.show(f"{name} in {workspace}", scores)
             recalls = folds.draws.recalls(folds.truth, scores.argmax(1), len(folds.classes))
             means.append(mean_of_classes(recalls))
-            change = figure(100 * (means[-1] - means[0]))
-            print("  {value:+.2f} points ({low:+.2f} to {high:+.2f})".format(**change))
+            change = estimate(100 * (means[-1] - means[0]))
+            print("  {value:+.2f} points ({low:+.2f} to {high:+.2f})".format(**dict(change)))
 
 
 def unknown(workspace: str) -> None:
@@ -111,7 +112,7 @@ def unknown(workspace: str) -> None:
             for role in ("train", "validation")
         )
         novelty = fit_novelty(values[fit], values[validation])
-        scores = unfamiliarity(novelty, values[test])
+        scores = novelty.score(values[test])
         flagged = [(scores[own] >= 0.5).mean() for own in (~other[test], other[test])]
         area = roc_auc_score(~other[test], scores)
         print(f"| {name} | {area:.2f} | {flagged[0]:.1%} | {flagged[1]:.1%} |")

@@ -24,12 +24,12 @@ from lesion_core.catalog.listing import list_files
 from lesion_core.encoders.spec import FACTS
 from lesion_core.extraction.compute import ImageCache
 from lesion_core.extraction.tables import write_results
-from lesion_core.job import Job, Request
 from lesion_core.learning.classifiers import fit_classifier
-from lesion_core.learning.inference import reduce
 from lesion_core.learning.reducers import fit_reducer
 from lesion_core.machine.limits import cores
 from lesion_core.machine.processes import map_ahead
+from lesion_core.pipeline.plan import begin, make_plan
+from lesion_core.pipeline.request import Request
 from lesion_core.recipes.diagnoses import ISIC_CLASSES
 from lesion_core.recipes.schema import Classifiers, Reduce, System
 from lesion_core.store.workspace import Workspace
@@ -86,20 +86,25 @@ def rows(top: Path, *counts: str) -> None:
             (images / f"{name}.jpg").write_text(name)
         targets = write_labels(labels := top / "labels.csv", names)
         workspace = Workspace(top / f"w{count}", create=True)
-        job = Job(workspace, Request("extract", [images]))
-        job.begin()
+        snapshot = begin(workspace, Request("extract", [images])).snapshot
         circle = 0.5 + 0.3 * np.column_stack([f(np.linspace(0, 6.2, 64)) for f in (np.sin, np.cos)])
         pool = random.standard_normal((4096, max(WIDTHS.values())), np.float32)
         for start in range(0, count, 64):
-            part = job.files[start : start + 64]
+            part = snapshot.files[start : start + 64]
             keys = [(file.content, 0) for file in part]
-            facts = [{"height": 450, "width": 600, "fingerprint": random.bytes(64)} for _ in part]
+            facts = [
+                {"height": 450, "width": 600, "fingerprint": random.bytes(64), "detail": 450}
+                for _ in part
+            ]
             write_results(workspace, FACTS, keys, facts)
             write_results(
-                workspace, job.specs.extraction().outlines[0].key, keys, [(circle, "")] * len(part)
+                workspace,
+                snapshot.specs.extraction().outlines[0].key,
+                keys,
+                [(circle, "")] * len(part),
             )
             classes = targets[[int(file.path[3:-4]) for file in part]]
-            for name, key in job.specs.columns().items():
+            for name, key in snapshot.specs.columns().items():
                 picks = random.integers(8, len(pool), (2, len(part)))
                 values = pool[picks[0]] + pool[picks[1]] + 0.1 * pool[classes]
                 write_results(workspace, key, keys, list(values[:, : WIDTHS[name]]))
@@ -117,14 +122,14 @@ def rows(top: Path, *counts: str) -> None:
 
 def sizes(top: Path, *paths: str) -> None:
     cv2.setNumThreads(1)
-    job = Job(Workspace(top / "w", create=True), Request("extract", paths))
-    (outline,) = job.specs.extraction().outlines
+    snapshot = make_plan(Workspace(top / "w", create=True), Request("extract", paths)).snapshot
+    (outline,) = snapshot.specs.extraction().outlines
     for file in list_files(paths).files:
         times = []
         for _ in range(5):
             start, cache = time.perf_counter(), ImageCache(file)
             facts = cache.facts()
-            cache.enhanced(job.recipe.imaging)
+            cache.enhanced(snapshot.recipe.imaging)
             cache.outline(outline)
             times.append(time.perf_counter() - start)
         print(
@@ -157,7 +162,7 @@ def fits(top: Path, workspace: str) -> None:
             start = time.perf_counter()
             reducer = fit_reducer(values[train], Reduce(method=method, size=512, whiten=0.4))
             print(f"{method}: {time.perf_counter() - start:.1f} s")
-        values = reduce(reducer, values)
+        values = reducer.transform(values)
         weights = compute_sample_weight("balanced", targets[train]).astype(np.float32)
         fit, held = (values[train], targets[train], weights), (values[~train], targets[~train])
         for name in Classifiers.model_fields:

@@ -19,8 +19,8 @@ from distributed import LocalCluster, Security, Worker
 
 from lesion_core.catalog.listing import File
 from lesion_core.encoders.spec import FACTS
-from lesion_core.extraction.plan import Item
-from lesion_core.extraction.shard import Shard, ShardResult
+from lesion_core.extraction.plan import Item, Shard
+from lesion_core.extraction.shard import ShardResult
 from lesion_core.extraction.specs import Specs
 from lesion_core.recipes.loading import Changes, parse_recipe
 from lesion_core.store.keys import checksum

@@ -12,9 +12,11 @@ from prefect.flow_engine import run_flow
 from prefect.states import Cancelled, Completed, Failed
 
 from lesion_core.errors import LesionError, describe
-from lesion_core.job import Job, Request
+from lesion_core.pipeline.outcome import Outcome, RunResult, Tally
+from lesion_core.pipeline.plan import begin
+from lesion_core.pipeline.request import Request
 from lesion_core.store.workspace import Workspace
-from lesion_flows.pipeline import in_order
+from lesion_flows.pipeline import Pipeline
 from lesion_flows.update import cluster_for
 from lesion_tasks.compute import Compute
 from lesion_tasks.stages import logs_to_prefect, publish_results
@@ -35,19 +37,18 @@ def keep_up_to_date(
         with logs_to_prefect(), store.exclusive(wait=False) as alone:
             if not alone:  # a deployment's limit knows nothing of runs from the command line
                 return Cancelled(name="Skipped", message="Another run is using the workspace.")
-            job = Job(store, Request("schedule"))
-            job.begin()
-            if job.is_done():
-                return Completed(message=_in_brief(publish_results(job)))
-            with cluster_for(job, Compute.of(workers, scheduler, cluster)) as dask:
-                return Completed(message=_in_brief(in_order(job, dask)))
+            if not (plan := begin(store, Request("schedule"))).has_work:
+                result = publish_results(plan.snapshot, "schedule", plan.last or Outcome(), Tally())
+                return Completed(message=_in_brief(result))
+            with cluster_for(plan, Compute.of(workers, scheduler, cluster)) as dask:
+                return Completed(message=_in_brief(Pipeline(plan, dask).run()))
     except Exception as error:
         unforeseen = not isinstance(error, LesionError | OSError)
         get_run_logger().error("%s", describe(error), exc_info=unforeseen)
         return Failed(message=describe(error))
 
 
-def _in_brief(result: dict[str, Any]) -> str:
+def _in_brief(result: RunResult) -> str:
     text = "{images:,} images: {computed:,} computed, {reused:,} reused".format(**result)
     text += f", {len(result['failed']):,} set aside." if result["failed"] else "."
     if current := result.get("current_model"):

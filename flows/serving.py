@@ -25,8 +25,9 @@ import httpx
 from lesion_core.catalog.listing import existing
 from lesion_core.encoders.loading import require_processor
 from lesion_core.errors import LesionError
-from lesion_core.job import Job, Request
 from lesion_core.machine.folders import database_folder
+from lesion_core.pipeline.plan import begin
+from lesion_core.pipeline.request import Request
 from lesion_core.store.keys import key_of
 from lesion_core.store.locations import Location, absolute
 from lesion_core.store.workspace import Workspace
@@ -68,32 +69,31 @@ class Schedule:
 
 
 def serve(
-    location: Location,
-    request: Request,
+    workspace: Location,
     schedule: Schedule,
     port: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     cluster: str | None = None,
+    **options: Any,
 ) -> None:
-    """Run once now, then on the schedule, until interrupted."""
+    """Run once now, then on the schedule, until interrupted. `options` are those of `run`."""
     with suppress(KeyboardInterrupt), _stopped_by_signals():
-        timing = schedule.for_prefect()
+        timing, request = schedule.for_prefect(), Request.of("schedule", **options)
         compute = Compute.of(workers, scheduler, cluster)
-        workspace = Workspace(location, create=bool(existing(request.images)))
-        with workspace.exclusive("serve", wait=False) as alone:
+        store = Workspace(workspace, create=bool(existing(request.images)))
+        with store.exclusive("serve", wait=False) as alone:
             if not alone:
-                raise LesionError(f"{workspace.url} is being served already.")
-            with workspace.exclusive():
-                job = Job(workspace, request)
-                if compute.kind == "local":
-                    require_processor(job.recipe.precision)
-                job.begin()
-            parameters = {"workspace": workspace.url, "workers": workers, "scheduler": scheduler}
+                raise LesionError(f"{store.url} is being served already.")
+            with store.exclusive():
+                precision = begin(store, request).snapshot.recipe.precision
+            if compute.kind == "local":
+                require_processor(precision)
+            parameters = {"workspace": store.url, "workers": workers, "scheduler": scheduler}
             parameters["cluster"] = cluster and absolute(cluster)
-            home = database_folder("servers", key_of(workspace.url))
+            home = database_folder("servers", key_of(store.url))
             with server(home, _free_port() if port is None else port) as running:
-                _serve(running, _deployment(workspace.url, parameters, timing))
+                _serve(running, _deployment(store.url, parameters, timing))
     log.info("Stopped.")
 
 

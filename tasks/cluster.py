@@ -119,7 +119,7 @@ class Cluster:
         """How many workers there are, or may come."""
         return self.compute.most if self.compute.scales else max(1, len(self.threads()))
 
-    def power(self) -> tuple[int, int]:
+    def cores_and_gpus(self) -> tuple[int, int]:
         """Cores and GPUs, for estimates."""
         if self.local:
             return cores() if gpus() else min(cores(), self.compute.workers or cores()), len(gpus())

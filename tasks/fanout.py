@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from lesion_core.errors import LesionError
-from lesion_core.extraction.shard import Shard, ShardResult, run_shard
+from lesion_core.extraction.plan import Shard
+from lesion_core.extraction.shard import ShardResult, run_shard
 from lesion_core.extraction.tables import record_crash
 from lesion_core.store.workspace import Workspace
 from lesion_tasks.cluster import Calls, Cluster, Died

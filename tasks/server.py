@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from lesion_core.errors import LesionError
-from lesion_core.machine.folders import cache_folder, close_to_others
+from lesion_core.machine.folders import cache_folder, make_private
 
 log = logging.getLogger(__name__)
 _START_SECONDS = 180
@@ -64,7 +64,7 @@ def server(home: Path | None = None, port: int = 0) -> Iterator[Server]:
         home = home or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lesionflow-")))
         home = home.absolute()
         for path in (home, *home.glob("prefect.db*"), home / "server.log", home / "password"):
-            close_to_others(path)
+            make_private(path)
         try:
             listener = stack.enter_context(socket.create_server(("127.0.0.1", port)))
         except OSError as error:

@@ -1,11 +1,11 @@
-"""The stages, as Prefect tasks. They run on the driver, and the store decides what is done."""
+"""The stages, as Prefect tasks. Each takes values and returns values, and runs on the driver."""
 
+import functools
 import itertools
 import logging
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from prefect import task
 from prefect.artifacts import (
@@ -18,35 +18,52 @@ from prefect.context import FlowRunContext
 from prefect.logging.handlers import APILogHandler
 
 from lesion_core.encoders.weights import publish
-from lesion_core.extraction.passes import ExtractionPlan
-from lesion_core.job import Job
+from lesion_core.extraction.plan import ExtractionPlan
+from lesion_core.extraction.shard import ShardResult
 from lesion_core.machine.gpus import gpus
-from lesion_core.pipeline.duration import estimate, in_words, lesson_cost
+from lesion_core.pipeline.duration import estimate_duration, in_words, training_cost
+from lesion_core.pipeline.outcome import Outcome, RunResult, Tally, finish
+from lesion_core.pipeline.plan import Plan
+from lesion_core.store.workspace import Workspace
+from lesion_core.use.snapshot import Snapshot
 from lesion_tasks.cluster import Cluster
 from lesion_tasks.fanout import fan_out
 from lesion_tasks.progress import progress
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # extraction alone must not wait for these imports
+    from lesion_core.evaluation.assessment import Assessed
+    from lesion_core.learning.networks.task import TrainingTask
+    from lesion_core.learning.systems import Experiment
     from lesion_core.pipeline.study import Study
+    from lesion_core.use.model import Model
 
 log = logging.getLogger(__name__)
-_WORTH_AN_ESTIMATE = 30
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+_WORTH_AN_ESTIMATE = 30  # seconds
 
 
-def stage(name: str) -> Callable[[Callable[..., Any]], Any]:
-    return task(name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
+def stage(name: str) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+    """Run a function as a Prefect task. Its arguments are wrapped, or Prefect would walk through
+    every row of them in search of futures."""
+
+    @task(name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
+    def run(call: Callable[[], Any]) -> Any:
+        return call()
+
+    def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        return functools.wraps(function)(lambda *a, **k: run(functools.partial(function, *a, **k)))
+
+    return decorate
 
 
 @contextmanager
 def logs_to_prefect() -> Iterator[None]:
     """Show our own log lines in Prefect's UI too."""
-    handler, loggers = (
-        APILogHandler(),
-        list(map(logging.getLogger, ("lesion_core", "lesion_tasks"))),
-    )
+    handler = APILogHandler()
     # Lines that workers send arrive on a thread that belongs to no run.
     handler.addFilter(lambda _: FlowRunContext.get() is not None)
-    for logger in loggers:
+    for logger in (loggers := list(map(logging.getLogger, ("lesion_core", "lesion_tasks")))):
         logger.setLevel(logging.INFO)
         logger.addHandler(handler)
     try:
@@ -56,119 +73,129 @@ def logs_to_prefect() -> Iterator[None]:
             logger.removeHandler(handler)
 
 
-@contextmanager
-def _tracked(job: Job, title: str) -> Iterator[Callable[[int, int], None]]:
-    """Progress on standard error and in Prefect's UI, and the time for the report."""
-    start = time.perf_counter()
+def _progress(title: str) -> AbstractContextManager[Callable[[int, int], None]]:
+    """Progress on standard error, and in Prefect's UI."""
     artifact: Any = create_progress_artifact(0, description=title)
-    with progress(title, lambda share: update_progress_artifact(artifact, 100 * share)) as update:
-        yield update
-    job.seconds[title] += time.perf_counter() - start
+    return progress(title, lambda share: update_progress_artifact(artifact, 100 * share))
 
 
 def _map(
-    job: Job, cluster: Cluster, title: str, function: Callable[..., Any], calls: Sequence[Any]
+    cluster: Cluster, title: str, function: Callable[..., Any], calls: Sequence[Any]
 ) -> list[Any]:
     if not calls:
         return []
-    with _tracked(job, title) as update:
+    with _progress(title) as update:
         done = itertools.count(1)
         return cluster.map(function, calls, lambda: update(next(done), len(calls)))
 
 
-def announce(job: Job, cluster: Cluster) -> None:
-    if (guess := estimate(job)).seconds() < _WORTH_AN_ESTIMATE:  # no need to start a cluster
-        return
-    if (seconds := guess.seconds(*cluster.power())) >= _WORTH_AN_ESTIMATE:
+def announce(plan: Plan, cluster: Cluster) -> None:
+    """Log how long a long run will take."""
+    if (duration := estimate_duration(plan)).seconds() < _WORTH_AN_ESTIMATE:
+        return  # without starting a cluster to ask for its size
+    if (seconds := duration.seconds(*cluster.cores_and_gpus())) >= _WORTH_AN_ESTIMATE:
         log.info("Estimate: roughly %s for the images and networks.", in_words(seconds))
 
 
 @stage("Extract")
-def extract(job: Job, cluster: Cluster, plan: Callable[[], ExtractionPlan], title: str) -> None:
-    if not (work := plan()).items:
-        return
-    job.require_sources(work)
+def extract(plan: ExtractionPlan, cluster: Cluster, title: str) -> list[ShardResult]:
+    plan.require_sources()
     if not cluster.local:
-        publish((encoder.weights for encoder in work.extraction.encoders), job.workspace.weights)
-    shards, done = work.shards(cluster.size(), 1024 if cluster.local and gpus() else 64), 0
-    with _tracked(job, title) as update:
-        for receipt in fan_out(cluster, shards):
-            job.record(receipt)
-            done += len(receipt.computed) + len(receipt.set_aside)
-            update(done, len(work.items))
+        publish((encoder.weights for encoder in plan.extraction.encoders), plan.workspace.weights)
+    shards, results = plan.shards(cluster.size(), 1024 if cluster.local and gpus() else 64), []
+    with _progress(title) as update:
+        done = 0
+        for result in fan_out(cluster, shards):
+            results.append(result)
+            update(done := done + len(result.computed) + len(result.set_aside), len(plan.items))
+    return results
 
 
 @stage("Split")
-def split(job: Job) -> "Study":
-    study = job.study()
+def split(plan: Plan, snapshot: Snapshot) -> "Study":
+    """Group and split the images, and record their roles for good."""
+    from lesion_core.pipeline.study import Study
+
+    study = plan.study if snapshot is plan.snapshot else Study.of(snapshot)
     study.ledger.record(study.split)
     return study
 
 
 @stage("Learn networks")
-def learn_networks(job: Job, cluster: Cluster, plan: Callable[[], list[Any]]) -> None:
-    from lesion_core.learning.networks.training import learn
+def train_networks(tasks: Sequence["TrainingTask"], cluster: Cluster) -> None:
+    from lesion_core.learning.networks.training import train_networks
 
-    lessons = plan()
     if not cluster.local:
-        publish((lesson.start for lesson in lessons if lesson.start), job.workspace.weights)
-    lessons.sort(key=lesson_cost, reverse=True)
-    _map(job, cluster, "Learn networks", learn, [(lesson,) for lesson in lessons])
-    job.relearned.update(lesson.key for lesson in lessons)
+        publish((t.start for t in tasks if t.start), Workspace(tasks[0].workspace).weights)
+    longest_first = sorted(tasks, key=training_cost, reverse=True)
+    _map(cluster, "Learn networks", train_networks, list(zip(longest_first)))
 
 
 @stage("Reduce")
-def reduce(study: "Study", cluster: Cluster) -> None:
+def reduce(experiments: Sequence["Experiment"], cluster: Cluster) -> None:
     from lesion_core.learning.reductions import share
     from lesion_core.learning.systems import shared_reductions
 
-    calls = [(alike, own.rows) for own in study.experiments() for alike in shared_reductions(own)]
-    _map(study.job, cluster, "Reduce", share, calls)
+    calls = [(alike, e.rows) for e in experiments for alike in shared_reductions(e)]
+    _map(cluster, "Reduce", share, calls)
 
 
 @stage("Train")
-def train(study: "Study", cluster: Cluster) -> None:
-    """Fit and score the systems side by side, then save the chosen one and its report."""
+def train(experiments: Sequence["Experiment"], cluster: Cluster) -> list[dict[str, "Assessed"]]:
+    """Fit and score every system of every experiment, side by side."""
     from lesion_core.evaluation.assessment import train_and_assess, with_ensembles
     from lesion_core.learning.reductions import unshare
-    from lesion_core.learning.systems import refit_system
-    from lesion_core.pipeline import assembly
-    from lesion_core.report.public import write_report
-    from lesion_core.report.summary import summarise
 
-    job, experiments = study.job, study.experiments()
-    systems = [system for system in study.recipe.systems if system.classifier != "ensemble"]
-    calls = list(itertools.product(experiments, systems))
-    results = iter(_map(job, cluster, "Train", train_and_assess, calls))
-    unshare(study.workspace)
-    assessed = [
-        with_ensembles(experiment, {system.title: next(results) for system in systems})
-        for experiment in experiments
-    ]
-    assembly.save(study, experiments[0], assessed[0], study.evaluated_id())
-    for refit in study.refits():
-        chosen = assembly.members(study.recipe, assembly.choose(assessed[0]))
-        _map(job, cluster, "Refit", refit_system, [(refit, system) for system in chosen])
-        assembly.save(study, refit, assessed[0], study.model_id())
-    write_report(study.workspace.reports / study.model_id(), summarise(study, assessed))
+    calls = [(experiment, system) for experiment in experiments for system in experiment.systems]
+    results = iter(_map(cluster, "Train", train_and_assess, calls))
+    unshare(Workspace(experiments[0].workspace))
+    return [with_ensembles(e, {s.title: next(results) for s in e.systems}) for e in experiments]
+
+
+@stage("Refit")
+def refit(experiment: "Experiment", assessed: dict[str, "Assessed"], cluster: Cluster) -> None:
+    from lesion_core.learning.systems import fit_system
+    from lesion_core.pipeline.models import chosen_members
+
+    systems = chosen_members(experiment.recipe, assessed)
+    _map(cluster, "Refit", fit_system, [(experiment, system) for system in systems])
+
+
+@stage("Save")
+def save(study: "Study", assessed: list[dict[str, "Assessed"]], seconds: dict[str, Any]) -> None:
+    """Save the chosen system as a model, and write its report."""
+    from lesion_core.pipeline.models import make_model
+    from lesion_core.pipeline.reporting import make_report
+    from lesion_core.report.public import write_report
+
+    for dataset in filter(None, [study.dataset, study.refit]):
+        make_model(study, dataset, assessed[0])
+    report = make_report(study, assessed, seconds)
+    write_report(study.snapshot.workspace.reports / report.model, report)
 
 
 @stage("Promote")
-def promote(study: "Study") -> None:
-    study.job.outcome = study.conclude()
+def promote(study: "Study", unattended: bool) -> Outcome:
+    from lesion_core.pipeline.reporting import conclude
+
+    return conclude(study, unattended)
 
 
 @stage("Predict")
-def predict(job: Job) -> None:
-    from lesion_core.pipeline.unlabelled import write_predictions
+def predict(snapshot: Snapshot, model: "Model") -> Outcome:
+    from lesion_core.pipeline.unlabelled import predict_unlabelled
 
-    job.outcome |= write_predictions(job)
+    return predict_unlabelled(snapshot, model)
 
 
 @stage("Publish results")
-def publish_results(job: Job) -> dict[str, Any]:
-    result = job.finish()
-    counts = {name: result[name] for name in ("images", "computed", "reused")}
+def publish_results(snapshot: Snapshot, goal: str, outcome: Outcome, tally: Tally) -> RunResult:
+    result = finish(snapshot, goal, outcome, tally)
+    counts = {
+        "images": result["images"],
+        "computed": result["computed"],
+        "reused": result["reused"],
+    }
     create_table_artifact([counts | {"set aside": len(result["failed"])}], description="Images")
     if result["failed"]:
         create_table_artifact(result["failed"][:200], description="Files set aside")
@@ -176,8 +203,8 @@ def publish_results(job: Job) -> dict[str, Any]:
         rows = [
             {
                 "system": system["name"],
-                "balanced accuracy": f"{system['balanced_accuracy']:.3f}",
-                "95% interval": "{:.3f} to {:.3f}".format(*system["interval"]),
+                "balanced accuracy": format(system["balanced_accuracy"], ".3f"),
+                "95% interval": " to ".join(format(end, ".3f") for end in system["interval"]),
             }
             for system in result["systems"]
         ]

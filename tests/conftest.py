@@ -89,7 +89,7 @@ def run(prefect_server, dask_cluster, recipe):
             temporary_settings({PREFECT_API_AUTH_STRING: prefect_server.auth}),
         ):
             patch.setenv("PREFECT_API_URL", prefect_server.api)
-            return lesion_flows.run(images, scheduler=dask_cluster, **options)
+            return lesion_flows.run(images, **{"scheduler": dask_cluster} | options)
 
     return call
 

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,9 @@ import simplejpeg
 
 from lesion_core.extraction.shard import run_shard
 from lesion_core.imaging.synthetic import KINDS, draw
-from lesion_core.job import Job, Request
-from lesion_core.recipes.loading import Changes
+from lesion_core.pipeline.outcome import Tally, finish
+from lesion_core.pipeline.plan import begin, make_plan
+from lesion_core.pipeline.request import Request
 from lesion_core.store.workspace import Workspace
 from lesion_core.use.export import Features
 
@@ -91,18 +93,22 @@ def as_json(*arguments, **options):
     return json.loads(lesion(*arguments, "--json", **options).stdout)
 
 
-def job_for(workspace, *images, goal="extract", recipe=None, settings=None, **named):
-    changes = Changes(str(recipe) if recipe else None, settings=settings or {})
-    return Job(Workspace(workspace, create=True), Request(goal, images, changes=changes, **named))
+def request_for(*images, goal="extract", recipe=None, **options):
+    return Request.of(goal, images, recipe=recipe and str(recipe), **options)
+
+
+def plan_for(workspace, *images, **options):
+    return make_plan(Workspace(workspace, create=True), request_for(*images, **options))
 
 
 def extract_here(workspace, *images, largest=8, **options):
     """The plan and its shards in this process, where Prefect and Dask are not under test."""
-    job = job_for(workspace, *images, **options)
-    job.begin()
-    for shard in job.first_pass().shards(1, largest):
-        job.record(run_shard(shard))
-    return job.finish()
+    plan, tally = begin(Workspace(workspace, create=True), request_for(*images, **options)), Tally()
+    set_aside = dict(plan.snapshot.set_aside)
+    for result in map(run_shard, plan.extraction.shards(1, largest)):
+        tally.add(result)
+        set_aside |= result.set_aside
+    return finish(replace(plan.snapshot, set_aside=set_aside), plan.request.goal, {}, tally)
 
 
 def assert_same_features(workspace, other):

@@ -42,7 +42,7 @@ def get_paused(threads):
 
 
 def read_training_images(megabytes, threads):
-    from lesion_core.learning.networks.training import DiskArray
+    from lesion_core.learning.networks.disk_array import DiskArray
 
     shape = (512, 512, 4)
     images = (np.full(shape, number % 256, np.uint8) for number in range(megabytes))

@@ -3,13 +3,15 @@
 import itertools
 import logging
 import posixpath
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
-from lesion_core.catalog import sources
+from lesion_core.catalog import frames, sources
 from lesion_core.catalog.listing import File, Listing, existing, list_files
 from lesion_core.errors import LesionError
 from lesion_core.store.formats import from_parquet, to_parquet
@@ -20,6 +22,8 @@ from lesion_core.store.workspace import Workspace
 
 log = logging.getLogger(__name__)
 _SCHEMA = pa.schema([(name, pa.string()) for name in File._fields])
+_FIRST_CELLS = re.compile(rb'\n"?([^,;|\t\r\n"]+)')  # of the rows below a table's header
+_FEWEST_EMPTIED = 5  # images that a folder must have lost to be taken for a mount point
 _MOVED_SHARE = 0.9  # of a missing source's images, found in newly named ones
 
 
@@ -49,6 +53,7 @@ class Collection:
         self._files, self.departed = FileList(workspace, "files"), FileList(workspace, "departed")
         self._saved = self._files.read()
         self.everything = Listing(list(self._saved))
+        self.tables: dict[str, bytes] = {}
 
     @property
     def listing(self) -> Listing:
@@ -123,30 +128,40 @@ class Collection:
         ]
 
     def _find_sources(self, named: Sequence[str] = ()) -> list[tuple[Place, str | None]]:
-        """Where each source is now. A copied project reads its own files, not the original's."""
-        follows = True
-        for place in self.setup.sources:
-            urls = list(filter(exists, place.candidates(self.workspace)))
-            if len(urls) == 2:
-                follows = self._was_copied_along(place, urls[0], named)
-                break
-        chosen = {}
-        for place in self.setup.places:
-            urls = list(filter(exists, place.candidates(self.workspace)))
-            chosen[place.url] = urls[0 if follows else -1] if urls else None
-            if len(urls) == 2 and follows:
+        """Where each source is now, if anywhere. Tables and masks get their present URLs.
+
+        A copied project reads its own files and never the original's. The project is taken to reach
+        as many folders above the workspace as any source or table that was copied along with it.
+        """
+        setup, reach = self.setup, -1
+        for place in setup.sources + setup.tables:
+            urls = place.candidates(self.workspace)
+            if urls[1:] and all(map(exists, urls)) and self._was_copied(place, urls[0], named):
                 log.info("The workspace is a copy: it reads %s in place of %s.", *urls)
-        for kind in (self.setup.tables, self.setup.masks):
+                reach = max(reach, place.levels_up)
+
+        def locate(place: Place) -> str:
+            urls = place.candidates(self.workspace)
+            inside = place.levels_up <= reach and place.url not in named
+            return urls[0] if inside else next(filter(exists, reversed(urls)), place.url)
+
+        for kind in (setup.tables, setup.masks):
             kind[:] = [
                 self._anchored(url, checksum=place.checksum)
-                if (url := chosen[place.url])
+                if url != place.url or exists(url)
                 else place
-                for place in kind
+                for place, url in zip(kind, map(locate, kind), strict=True)
             ]
-        return [(place, chosen[place.url]) for place in self.setup.sources]
+        urls = list(map(locate, setup.sources))
+        return [
+            (p, url if exists(url) else None) for p, url in zip(setup.sources, urls, strict=True)
+        ]
 
-    def _was_copied_along(self, place: Place, beside: str, named: Sequence[str]) -> bool:
-        """A workspace may also have been moved alone, next to other images of the same name."""
+    def _was_copied(self, place: Place, beside: str, named: Sequence[str]) -> bool:
+        """A workspace may also have been moved alone, next to other files of the same names."""
+        if place in self.setup.tables:
+            ours, theirs = (_FIRST_CELLS.findall(table_bytes(url)) for url in (place.url, beside))
+            return not set(ours).isdisjoint(theirs)
         if beside in named or place.url in named:
             return beside in named
         known = {(f.path, f.stamp.partition(":")[0]) for f in self._saved if f.source == place.url}
@@ -171,8 +186,8 @@ class Collection:
             kept = [url for place in self.setup.masks if (url := self.find(place))]
             self.setup.masks = [Place.of(url, self.workspace) for url in dict.fromkeys(kept + urls)]
 
-    def read_tables(self, named: Sequence[Location] = ()) -> dict[str, bytes]:
-        """Every table's bytes, by location."""
+    def read_tables(self, named: Sequence[Location] = (), new_frames: Sequence[str] = ()) -> None:
+        """Fill `tables` with the bytes of every table, old and new."""
         found = {place.url: self.find(place) for place in self.setup.tables}
         new = existing(named)
         urls = dict.fromkeys([*filter(None, found.values()), *new])
@@ -187,7 +202,8 @@ class Collection:
                     f"`lesion forget {place.url} -w {self.workspace.url}`."
                 )
         self.setup.tables = [self._anchored(url, checksum=sums[url]) for url in urls]
-        return tables
+        self.setup.frames = frames.with_newer(self.setup.frames, new_frames)
+        self.tables = tables | frames.named(self.setup.frames)
 
     def find(self, place: Place) -> str | None:
         return next(filter(exists, place.candidates(self.workspace)), None)
@@ -217,6 +233,19 @@ def _out_of_reach(
     gaps = dict(listing.unreachable)
     for url, place in places.items():
         scan = listing.scans[url]
+        lost = (
+            Counter(file.path.rpartition("/")[0] for file in earlier if file.source == url)
+            if scan.empty
+            else {}
+        )
+        for path in scan.empty:  # it may be a mount point that was never seen as one
+            if (
+                sum(n for below, n in lost.items() if f"{below}/".startswith(f"{path}/"))
+                >= _FEWEST_EMPTIED
+            ):
+                gaps[sources.url_of(url, path)] = (
+                    "it is empty. If you emptied it, remove the folder too"
+                )
         for path in scan.links | scan.mounts | set(place.mounts):
             if not any(entry.path.startswith(f"{path}/") for entry in scan.pictures):
                 gaps.setdefault(sources.url_of(url, path), "its disk is away, or it has no images")

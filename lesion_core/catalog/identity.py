@@ -1,51 +1,238 @@
-"""Groups of images that may show the same lesion or patient, and so must share a split."""
+"""Which images belong together, which side of the split they are on, and what a model has seen.
+
+Training, export, evaluation, promotion and `forget` all ask this module. It works on hashes,
+called group keys, of an image's content, its name, and its lesion and patient ids.
+"""
+
+from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
-import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import pyarrow as pa
 
 from lesion_core.catalog.fingerprint import as_array, near_pairs
 from lesion_core.catalog.vocabulary import match_key
-from lesion_core.store.keys import checksum
+from lesion_core.errors import LesionError
+from lesion_core.recipes.schema import Split
+from lesion_core.store.formats import from_parquet, to_parquet
+from lesion_core.store.keys import checksum, key_of
+from lesion_core.store.workspace import Workspace
 
+if TYPE_CHECKING:  # predicting for one image must not wait for pandas
+    import pandas as pd
+
+ROLES = ("train", "validation", "test")  # when two groups merge, the earlier role wins
+FITTING_ROLES = ROLES[:2]
+Fingerprints = Mapping[str, bytes]  # by content
 _ISIC_ID = re.compile(r"isic_\d{7}(?!\d)")
 
 
-def token(link: str) -> str:
-    """A stand-in for an id, where ids may not be kept."""
+def group_key(link: str) -> str:
+    """The hash of an id such as "lesion:12". A short id can be guessed from it."""
     return checksum(link.encode())
 
 
-def lesion_ties(links: Iterable[str]) -> list[str]:
-    return [token(link) for link in links if link.startswith("lesion:")]
+def with_groups(images: pd.DataFrame, fingerprints: Fingerprints) -> pd.DataFrame:
+    """Add `group_keys`, and `group`: images that share a key or a picture are in one group."""
+    import pandas as pd
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
 
-
-def with_groups(images: pd.DataFrame, fingerprints: Mapping[str, bytes]) -> pd.DataFrame:
-    """Add `group`, and `ties`: the hashes by which later images are known to belong with each."""
-    ties = [
-        (content, token(f"base:{_base_id(image)}"), *map(token, links))
+    keys = [
+        (content, group_key(f"base:{_base_id(image)}"), *map(group_key, links))
         for image, content, links in zip(
             images["image"], images["content"], images["links"], strict=True
         )
     ]
-    rows = np.repeat(np.arange(len(images)), [len(own) for own in ties])
-    nodes, _ = pd.factorize(np.array([tie for own in ties for tie in own], object))
-    edges = [np.column_stack([rows, nodes + len(images)])]
-    printed = np.flatnonzero([content in fingerprints for content in images["content"]])
-    prints = as_array([fingerprints[content] for content in images["content"].iloc[printed]])
-    edges.append(printed[near_pairs(prints)])
+    rows = np.repeat(np.arange(len(images)), list(map(len, keys)))
+    nodes, _ = pd.factorize(np.array([key for row in keys for key in row], object))
+    edges = [np.column_stack([rows, nodes + len(images)]), copies(images, fingerprints)]
     first, second = np.concatenate(edges).T
     size = len(images) + len(nodes)
     graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(size, size))
-    components = connected_components(graph, directed=False)[1][: len(images)]
+    components = connected_components(graph, directed=False)[1][: len(images)].tolist()
     names: dict[int, str] = {}
-    for content, component in sorted(zip(images["content"], components.tolist(), strict=True)):
+    for content, component in sorted(zip(images["content"], components, strict=True)):
         names.setdefault(component, content[:16])
-    return images.assign(group=[names[component] for component in components.tolist()], ties=ties)
+    return images.assign(group=[names[component] for component in components], group_keys=keys)
+
+
+def copies(images: pd.DataFrame, fingerprints: Fingerprints) -> np.ndarray:
+    """The (pairs, 2) positions of the rows that show the same picture."""
+    known = np.flatnonzero([content in fingerprints for content in images["content"]])
+    return known[near_pairs(as_array([fingerprints[c] for c in images["content"].iloc[known]]))]
+
+
+class Grouping(NamedTuple):
+    """What the groups rest on: lesion or patient ids, the pictures alone, or some of each."""
+
+    grouped_by: Literal["lesion", "picture", "mixed"]
+    without_lesion_id: int
+
+    @classmethod
+    def of(cls, images: pd.DataFrame) -> Grouping:
+        without = int((images["links"].map(len) == 0).sum())
+        return cls(
+            "picture" if without == len(images) else "mixed" if without else "lesion", without
+        )
+
+
+class SplitLedger:
+    """The role that each group key has had. It outlives deleted images, so that a later picture of
+    a training lesion still trains."""
+
+    def __init__(self, workspace: Workspace, settings: Split) -> None:
+        self._document = workspace.state(f"splits/{key_of(settings)}", "parquet", replicated=True)
+        self.roles: dict[str, str] = {}
+        for data in self._document.versions():
+            for key, role in zip(*from_parquet(data).to_pydict().values(), strict=True):
+                self.roles[key] = min(role, self.roles.get(key, role), key=ROLES.index)
+
+    def record(self, split: pd.DataFrame) -> None:
+        pairs = zip(split["group_keys"], split["role"], strict=True)
+        roles = self.roles | {key: role for keys, role in pairs for key in keys}
+        if roles != self.roles:
+            self.roles = roles
+            table = pa.table({"tie": list(roles), "role": list(roles.values())})
+            self._document.replace(to_parquet(table))
+
+
+def assign_roles(rows: pd.DataFrame, settings: Split, earlier: Mapping[str, str]) -> list[str]:
+    """The role of each row, stratified by class. A group keeps any role that it previous `earlier`.
+
+    `rows` has the columns image, label, group, group_keys and split, which is the user's own.
+    """
+    given = given_roles(rows)
+    sizes = Counter(rows["label"])
+    strata: dict[str, str] = {}
+    previous: dict[str, str] = {}
+    for group, label, keys in zip(rows["group"], rows["label"], rows["group_keys"], strict=True):
+        strata[group] = min(label, strata.get(group, label), key=lambda name: (sizes[name], name))
+        for role in filter(None, map(earlier.get, keys)):
+            previous[group] = min(role, previous.get(group, role), key=ROLES.index)
+    shares = {"train": 1 - settings.test - settings.validation, "test": settings.test}
+    shares["validation"] = settings.validation
+    # The user's training groups lend lesions to whichever other role the user has not filled.
+    filled = set(given.values()) - {"train"}
+    lendable = [role for role in shares if role not in filled]
+    roles = {group: role for group, role in given.items() if role != "train"}
+    for group, role in previous.items():
+        if group not in roles:
+            roles[group] = role if group not in given or role in lendable else "train"
+    if "test" in filled:
+        del shares["test"]
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for group, role in roles.items():
+        counts[strata[group]][role] += 1
+    new = strata.keys() - roles.keys()
+    for group in sorted(new, key=lambda name: checksum(f"{settings.seed}:{name}".encode())):
+        count = counts[strata[group]]
+        allowed = lendable if group in given else list(shares)
+        total = (sum(count[role] for role in shares) + 1) / sum(shares.values())
+        behind = max(allowed, key=lambda role: shares[role] * total - count[role])
+        roles[group] = next((role for role in allowed if not count[role]), behind)
+        count[roles[group]] += 1
+    return [roles[group] for group in rows["group"]]
+
+
+def given_roles(rows: pd.DataFrame) -> dict[str, str]:
+    """The user's own split, by group."""
+    first: dict[str, tuple[str, str]] = {}
+    clashes = []
+    for group, image, role in zip(rows["group"], rows["image"], rows["split"], strict=True):
+        if role and (other := first.setdefault(group, (role, image)))[0] != role:
+            clashes.append(f"{other[1]} ({other[0]}) and {image} ({role})")
+    if clashes:
+        more = f"; and {len(clashes) - 5} more" if len(clashes) > 5 else ""
+        raise LesionError(
+            "Your split puts the same lesion, patient or picture on two sides, which would "
+            f"inflate every figure: {'; '.join(clashes[:5])}{more}. Give each pair one split."
+        )
+    return {group: role for group, (role, _) in first.items()}
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What a model or a network was fitted on: group keys and pictures, by role."""
+
+    keys: Mapping[str, Collection[str]]
+    fingerprints: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def groups(cls, split: pd.DataFrame) -> Seen:
+        """Every group key of a split's training and validation rows."""
+        return cls(_by_role(split, split["group_keys"]))
+
+    @classmethod
+    def lesion_ids(cls, split: pd.DataFrame) -> Seen:
+        return cls(_by_role(split, (_keys_of(links, "lesion") for links in split["links"])))
+
+    @classmethod
+    def pictures(
+        cls, split: pd.DataFrame, fingerprints: Fingerprints, earlier: Iterable[str] = ()
+    ) -> Seen:
+        """Only what no id can be guessed from. `earlier` are contents that its networks trained
+        on, which may since have been deleted."""
+        keys = _by_role(split, ((content,) for content in split["content"]))
+        keys["train"] = sorted({*keys["train"], *(set(earlier) - set(split["content"]))})
+        known = {role: [fingerprints[c] for c in keys[role] if c in fingerprints] for role in keys}
+        return cls(keys, {role: as_array(prints) for role, prints in known.items()})
+
+    def has_seen(
+        self,
+        contents: Sequence[str],
+        links: Iterable[Iterable[str]] | None = None,
+        fingerprints: Sequence[bytes] = (),
+        roles: Sequence[str] = FITTING_ROLES,
+    ) -> np.ndarray:
+        """For each image, whether its bytes, its lesion id or its picture was seen."""
+        known = {key for role in roles for key in self.keys[role]}
+        seen = np.array([content in known for content in contents], bool)
+        if links is not None:
+            seen |= np.array([not known.isdisjoint(_keys_of(ids, "lesion")) for ids in links], bool)
+        if len(fingerprints):
+            prints = [as_array(list(fingerprints)), *(self.fingerprints[role] for role in roles)]
+            first, second = near_pairs(np.concatenate(prints), len(seen)).T
+            seen[first[(first < len(seen)) & (second >= len(seen))]] = True
+        return seen
+
+    def has_seen_group(
+        self,
+        rows: pd.DataFrame,
+        fingerprints: Fingerprints,
+        roles: Sequence[str] = FITTING_ROLES,
+        ledger: SplitLedger | None = None,
+    ) -> np.ndarray:
+        """For each row, whether any image of its group was seen. A ledger knows patients too."""
+        prints = [fingerprints[content] for content in rows["content"]]
+        seen = self.has_seen(rows["content"].tolist(), rows["links"], prints, roles)
+        if ledger:
+            patients = (_keys_of(links, "patient") for links in rows["links"])
+            seen |= [any(ledger.roles.get(key) in roles for key in keys) for keys in patients]
+        return rows["group"].isin(rows["group"][seen]).to_numpy()
+
+    def leaks_into(self, split: pd.DataFrame) -> bool:
+        """Whether something that was seen is now held out, as a user's own split can make it."""
+        trained = set(self.keys["train"])
+        barred = {"validation": trained, "test": trained.union(self.keys["validation"])}
+        pairs = zip(split["role"], split["group_keys"], strict=True)
+        return any(role in barred and not barred[role].isdisjoint(keys) for role, keys in pairs)
+
+
+def _by_role(split: pd.DataFrame, keys: Iterable[Iterable[str]]) -> dict[str, list[str]]:
+    found = defaultdict[str, set[str]](set)
+    for role, row in zip(split["role"], keys, strict=True):
+        found[role].update(row)
+    return {role: sorted(found[role]) for role in FITTING_ROLES}
+
+
+def _keys_of(links: Iterable[str], kind: str) -> list[str]:
+    return [group_key(link) for link in links if link.startswith(f"{kind}:")]
 
 
 def _base_id(image: str) -> str:

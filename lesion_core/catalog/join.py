@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from lesion_core.catalog import frames
 from lesion_core.catalog.collection import table_bytes
 from lesion_core.catalog.folders import folder_labels, folder_split, unknown_classes
 from lesion_core.catalog.listing import File, existing, ids_of
@@ -41,18 +42,21 @@ def parse_tables(tables: dict[str, bytes]) -> dict[str, Table]:
     """Parse tables by URL, adding any companion table of lesion ids from the same folder."""
     parsed = {url: read_table(data, posixpath.basename(url)) for url, data in tables.items()}
     for url, table in list(parsed.items()):
-        if table.companion:
+        if table.companion and "/" in url:
             folder = Folder(posixpath.dirname(url))
             for name in folder.names():
                 beside = folder.url_of(name)
                 if name.lower() == table.companion.lower() and beside not in parsed:
                     parsed[beside] = read_table(table_bytes(beside), name)
-    return parsed
+    return frames.overruled(parsed)
 
 
-def join_files(files: Sequence[File], tables: Sequence[Location]) -> Catalog:
+def join_files(
+    files: Sequence[File], tables: Sequence[Location], data_frames: Sequence[str] = ()
+) -> Catalog:
     """Read tables and join them to files, without a workspace."""
-    catalog = join(files, parse_tables({url: table_bytes(url) for url in existing(tables)}))
+    data = {url: table_bytes(url) for url in existing(tables)} | frames.named(data_frames)
+    catalog = join(files, parse_tables(data))
     for note in catalog.notes[:10]:
         log.warning("%s", note)
     return catalog

@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from lesion_core.store.layout import MARKER, is_own
 from lesion_core.store.locations import file_system, read_file
 from lesion_core.store.workspace import Workspace
 
+PNG_MARK = b"tEXtLesionflow\0"  # begins the last chunk but one of each picture that we write
 MAX_BYTES = 512 << 20
 MASK_SUFFIX = re.compile(r"_(segmentation|mask)$", re.IGNORECASE)
 _READ_ERRORS = (OSError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error)
@@ -43,6 +45,7 @@ class Scan:
     unreachable: dict[str, str] = field(default_factory=dict)  # why a folder or link is unreadable
     mounts: set[str] = field(default_factory=set)  # subfolders on another disk
     links: set[str] = field(default_factory=set)  # subfolders that are links
+    empty: set[str] = field(default_factory=set)  # subfolders with nothing in them
 
     @property
     def is_empty(self) -> bool:
@@ -76,7 +79,9 @@ def scan(source: str, *, masks: bool = False) -> Scan:
             found.skipped["not an image"] += 1
         elif _SUPERPIXELS.search(name):
             found.skipped["superpixel map"] += 1
-        elif region and f"{region[1]}{region[2]}_segmentation.png" in paths:
+        elif region and (
+            f"{region[1]}{region[2]}_segmentation.png" in paths or _is_ours(source, entry)
+        ):
             found.skipped["lesion region"] += 1  # from `lesion segment --roi`
         elif not masks and _MASK.search(name):
             found.skipped["mask"] += 1
@@ -110,6 +115,14 @@ def was_deleted(url: str) -> bool:
     """Whether a file is gone while others remain in its folder, unlike on an unmounted disk."""
     parent, name = posixpath.split(url)
     return bool(others := Folder(parent).names()) and name not in others
+
+
+def _is_ours(source: str, entry: Entry) -> bool:
+    """Whether a PNG file ends with Lesionflow's mark."""
+    fs, path = file_system(url_of(source, entry.path))
+    with suppress(OSError):
+        return PNG_MARK in fs.cat_file(path, start=max(0, entry.size - 80))
+    return False
 
 
 def _cause(error: Exception) -> str:
@@ -150,6 +163,8 @@ def _walk(folder: str, prefix: str, above: list[os.stat_result], found: Scan) ->
     """Like `os.walk`, but follow links without looping, and record what cannot be read."""
     with os.scandir(folder) as listed:
         children = list(listed)
+    if prefix and not children:
+        found.empty.add(prefix[:-1])
     if any(child.name == MARKER for child in children) and _is_workspace(folder):
         children = [child for child in children if not is_own(child.name)]
     for child in children:

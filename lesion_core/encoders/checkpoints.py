@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -15,7 +16,7 @@ from torch import Tensor
 
 from lesion_core.encoders.config import Config, Overrides
 from lesion_core.encoders.networks import create, native_size, pretrained_cfg, to_bytes
-from lesion_core.encoders.strict import Misfit, listed
+from lesion_core.encoders.strict import WeightsMismatch, listed
 from lesion_core.errors import LesionError
 from lesion_core.recipes.encoder_names import TIMM_NAMES
 from lesion_core.store.keys import checksum
@@ -37,14 +38,15 @@ def read_checkpoint(architecture: str, path: Path, config: Config | None) -> tup
         stored = Overrides.stored_in(path) if path.suffix == ".safetensors" else None
     except Exception as error:  # unpickling can fail in any way
         raise LesionError(
-            "It is not a file of weights, or holds objects that are unsafe to load: "
-            f"{str(error)[:250]} Save the tensors alone: torch.save(model.state_dict(), FILE)."
+            "It is not a file of weights, or holds objects that are unsafe to load "
+            f"({textwrap.shorten(str(error), 200)}). Save the tensors alone: "
+            "torch.save(model.state_dict(), FILE)."
         ) from error
     overrides = _changed_settings(config, architecture) if config else stored or Overrides()
     state = _flatten(chosen)
     try:
         found = _find_network(architecture, state, overrides)
-    except Misfit:
+    except WeightsMismatch:
         if stored is not None or (whole := _flatten(_unpickle(path))).keys() == state.keys():
             raise
         found = _find_network(architecture, whole, overrides)
@@ -98,7 +100,7 @@ def _find_network(architecture: str, state: State, overrides: Overrides) -> Stat
         part = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
         try:
             network = _load(architecture, part, overrides)
-        except Misfit as misfit:
+        except WeightsMismatch as misfit:
             misfits.append(misfit)
             continue
         if not prefix:
@@ -158,7 +160,7 @@ def _changed_settings(config: Config, architecture: str) -> Overrides:
 def _args_change_output(architecture: str, state: State, overrides: Overrides) -> bool:
     try:
         networks = [_load(architecture, state, each) for each in (overrides, Overrides())]
-    except Misfit:
+    except WeightsMismatch:
         return True
     seeded = torch.Generator().manual_seed(0)
     image = torch.randn(1, 3, *native_size(architecture), generator=seeded)

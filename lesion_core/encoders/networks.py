@@ -15,7 +15,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 from lesion_core.encoders.blocks import Layout, declared_layouts, measured_layouts
 from lesion_core.encoders.config import Overrides
 from lesion_core.encoders.spec import Encoder
-from lesion_core.encoders.strict import Load, Misfit, watch_loading
+from lesion_core.encoders.strict import Load, WeightsMismatch, watch_loading
 from lesion_core.errors import LesionError
 from lesion_core.recipes.encoder_names import EDGES, SMALL_CNN
 
@@ -66,7 +66,7 @@ def create(
         # With num_classes=1, timm tolerates a classifier even where its own weights have none.
         overlay |= {"custom_load": False, "num_classes": 1}
     if isinstance(weights, dict) and not weights:  # timm would download its own instead
-        raise Misfit("It holds no tensors.")
+        raise WeightsMismatch("It holds no tensors.")
     with watch_loading() as load:
         try:
             network = timm.create_model(architecture, pretrained_cfg_overlay=overlay, **options)
@@ -78,10 +78,10 @@ def create(
             cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
             if weights is None:
                 raise LesionError(f"timm cannot make {architecture} ({cause}).") from error
-            raise Misfit(f"The weights do not fit {architecture} ({cause}).") from error
+            raise WeightsMismatch(f"The weights do not fit {architecture} ({cause}).") from error
     if weights is not None:
         if load.network is None:
-            raise Misfit(f"timm loads no weights into {architecture}.")
+            raise WeightsMismatch(f"timm loads no weights into {architecture}.")
         load.require_whole(architecture, refuse_surplus)
     network.overrides = overrides  # type: ignore[assignment]
     return network
@@ -182,7 +182,7 @@ class EncoderModule(nn.Module):
         super().__init__()
         try:
             network = backbone(encoder.weights.architecture, encoder.size, file)
-        except Misfit as error:
+        except WeightsMismatch as error:
             raise LesionError(
                 f"{error} Check the encoder's file and size. A model that was trained with these "
                 "weights learned from random features: train it again with `lesion run`."

@@ -19,7 +19,7 @@ from lesion_core.errors import LesionError
 _lock = threading.RLock()  # torch has one table of registration hooks for the whole process
 
 
-class Misfit(LesionError):
+class WeightsMismatch(LesionError):
     """The weights do not fit the network. `faults` is the number of bad tensors."""
 
     def __init__(self, message: str, faults: float = float("inf")) -> None:
@@ -57,7 +57,9 @@ class Load:
         found = [f"Tensors {kind}: {listed(names)}." for kind, names in faults.items() if names]
         if found:
             count = sum(map(len, faults.values()))
-            raise Misfit(f"The weights do not fit {architecture}. {' '.join(found)}", count)
+            raise WeightsMismatch(
+                f"The weights do not fit {architecture}. {' '.join(found)}", count
+            )
 
     def _is_layer(self, name: str) -> bool:
         """Whether a tensor is in a numbered block. ResNet-34, say, is ResNet-18 plus blocks."""

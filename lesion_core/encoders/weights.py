@@ -63,7 +63,7 @@ def publish(all_weights: Iterable[Weights], folder: Folder) -> None:
             folder.write(file_name(weights), locate(weights).read_bytes())
 
 
-def remember(architecture: str, data: bytes) -> Weights:
+def add_to_cache(architecture: str, data: bytes) -> Weights:
     weights = Weights(architecture=architecture, checksum=checksum(data))
     Folder(cache_folder("weights")).write(file_name(weights), data)
     return weights
@@ -80,7 +80,7 @@ def _bring_to_cache(weights: Weights, search_paths: Sequence[str] = ()) -> bool:
         return True
     for folder in map(Folder, search_paths):
         if folder.exists(name) and checksum(data := folder.read(name)) == weights.checksum:
-            remember(weights.architecture, data)
+            add_to_cache(weights.architecture, data)
             return True
     return False
 
@@ -113,7 +113,7 @@ def _from_hub(architecture: str) -> Weights:
         architecture = default_tag(architecture)
     path, digest = hub.fetch(architecture)
     weights = Weights(architecture=architecture, checksum=digest[:32])
-    aside = Path(disk.aside(str(_cached(weights))))
+    aside = Path(disk.temporary_name(str(_cached(weights))))
     try:
         aside.hardlink_to(path)
     except OSError:
@@ -127,6 +127,6 @@ def _from_file(architecture: str, path: Path, config: Config | None, title: str)
     from lesion_core.encoders.checkpoints import read_checkpoint
 
     try:
-        return remember(*read_checkpoint(architecture, path, config))
+        return add_to_cache(*read_checkpoint(architecture, path, config))
     except LesionError as error:
         raise LesionError(f"{title} cannot be an encoder. {error}") from error

@@ -1,4 +1,4 @@
-"""Figures, each with a 95% interval from resampling whole lesions."""
+"""Metrics, each with a 95% confidence interval from a bootstrap over whole groups."""
 
 import warnings
 from typing import Any
@@ -6,33 +6,21 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from lesion_core.learning.inference import log_softmax
+from lesion_core.evaluation.results import ClassMetrics, Curves, Estimate, Metrics
 
-Figure = dict[str, float | None]  # value, low, high
 _DRAWS, _BINS = 400, 15
 
 
-def balanced_accuracy(truth: np.ndarray, decisions: np.ndarray) -> float:
-    return float(np.mean([(decisions[truth == c] == c).mean() for c in np.unique(truth)]))
-
-
-def balanced_loss(truth: np.ndarray, scores: np.ndarray) -> float:
-    """Log loss with every class counting alike: far steadier than recall on a few lesions."""
-    losses = -log_softmax(scores)[np.arange(len(truth)), truth]
-    return float(np.mean([losses[truth == c].mean() for c in np.unique(truth)]))
-
-
-def figure(values: np.ndarray) -> Figure:
-    """From the value on the real rows, followed by its values on the resampled ones."""
+def estimate(values: np.ndarray) -> Estimate:
+    """`values` has the statistic on the real rows, followed by its bootstrap draws."""
     if np.isnan(values[0]):
-        return {"value": None, "low": None, "high": None}
+        return Estimate(value=None, low=None, high=None)
     low, high = np.nanpercentile(values, [2.5, 97.5])
-    value = float(values[0])
-    return {"value": value, "low": min(value, float(low)), "high": max(value, float(high))}
+    return Estimate(value=values[0], low=min(values[0], low), high=max(values[0], high))
 
 
 class ClusterBootstrap:
-    """How often each row counts: once in the first column, then in each draw of lesions."""
+    """Resamples whole groups. `counts` has a column of ones, then each row's count in each draw."""
 
     def __init__(self, groups: Any) -> None:
         _, codes = np.unique(np.asarray(groups, str), return_inverse=True)
@@ -78,7 +66,7 @@ def measure(
     probabilities: np.ndarray,
     classes: list[str],
     draws: ClusterBootstrap,
-) -> dict[str, Any]:
+) -> Metrics:
     """Averages are over the classes that have rows, each counting alike."""
     size = len(classes)
     actual, called = draws.totals(truth, size), draws.totals(decisions, size)
@@ -89,45 +77,45 @@ def measure(
         "specificity": _ratio(total - actual - called + hits, total - actual) + absent,
         "precision": hits / np.maximum(called, 1) + absent,
         "f1": _ratio(2 * hits, actual + called) + absent,
-        "auc": np.stack([draws.auc(truth == at, probabilities[:, at]) for at in range(size)]),
+        "auc": np.stack([draws.auc(truth == n, probabilities[:, n]) for n in range(size)]),
     }
     confidence = probabilities.max(1)
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
     gaps = draws.totals(bins, _BINS, confidence - (probabilities.argmax(1) == truth))
-    return {
-        "balanced_accuracy": figure(mean_of_classes(by_class["sensitivity"])),
-        "accuracy": figure(hits.sum(0) / total),
-        **{name: figure(mean_of_classes(values)) for name, values in by_class.items()},
-        "calibration_error": figure(np.abs(gaps).sum(0) / total),
-        "classes": {
-            name: {"images": int(actual[at, 0])} | {k: figure(v[at]) for k, v in by_class.items()}
-            for at, name in enumerate(classes)
+    confusion = np.bincount(truth * size + decisions, minlength=size**2).reshape(size, size)
+    return Metrics(
+        balanced_accuracy=estimate(mean_of_classes(by_class["sensitivity"])),
+        accuracy=estimate(hits.sum(0) / total),
+        **{name: estimate(mean_of_classes(values)) for name, values in by_class.items()},
+        calibration_error=estimate(np.abs(gaps).sum(0) / total),
+        classes={
+            name: ClassMetrics(
+                images=int(actual[index, 0]),
+                **{metric: estimate(values[index]) for metric, values in by_class.items()},
+            )
+            for index, name in enumerate(classes)
         },
-        "confusion": np.bincount(truth * size + decisions, minlength=size**2)
-        .reshape(size, size)
-        .tolist(),
-    }
+        confusion=confusion.tolist(),
+        refer=None,
+    )
 
 
-def curves(truth: np.ndarray, probabilities: np.ndarray, classes: list[str]) -> dict[str, Any]:
+def curves(truth: np.ndarray, probabilities: np.ndarray, classes: list[str]) -> Curves:
     """ROC and precision-recall curves for each class, and the calibration curve."""
-    out: dict[str, Any] = {"roc": {}, "precision_recall": {}}
-    for at, name in enumerate(classes):
-        positive = (truth == at)[np.argsort(-probabilities[:, at], kind="stable")]
+    roc, precision_recall = {}, {}
+    for index, name in enumerate(classes):
+        positive = (truth == index)[np.argsort(-probabilities[:, index], kind="stable")]
         if positive.any() and not positive.all():
-            hits, places = positive.cumsum(), np.flatnonzero(positive)
-            places = places[np.unique(np.linspace(0, len(places) - 1, 100).round().astype(int))]
-            recall = (hits[places] / hits[-1]).round(4).tolist()
-            false = ((places + 1 - hits[places]) / (~positive).sum()).round(4).tolist()
-            out["roc"][name] = [[0, *false, 1], [0, *recall, 1]]
-            out["precision_recall"][name] = [
-                recall,
-                (hits[places] / (places + 1)).round(4).tolist(),
-            ]
+            hits, ranks = positive.cumsum(), np.flatnonzero(positive)
+            ranks = ranks[np.unique(np.linspace(0, len(ranks) - 1, 100).round().astype(int))]
+            recall = (hits[ranks] / hits[-1]).round(4).tolist()
+            false = ((ranks + 1 - hits[ranks]) / (~positive).sum()).round(4).tolist()
+            roc[name] = [[0, *false, 1], [0, *recall, 1]]
+            precision_recall[name] = [recall, (hits[ranks] / (ranks + 1)).round(4).tolist()]
     confidence, right = probabilities.max(1), probabilities.argmax(1) == truth
-    parts = np.array_split(np.argsort(confidence), max(1, min(10, len(truth) // 20)))
-    out["calibration"] = [[float(v[part].mean()) for part in parts] for v in (confidence, right)]
-    return out
+    bins = np.array_split(np.argsort(confidence), max(1, min(10, len(truth) // 20)))
+    calibration = [[float(values[rows].mean()) for rows in bins] for values in (confidence, right)]
+    return Curves(roc=roc, precision_recall=precision_recall, calibration=calibration)
 
 
 def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:

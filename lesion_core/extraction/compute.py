@@ -37,7 +37,7 @@ _CPU_BATCH, _GPU_BATCH = 64, 256
 class SetAside(NamedTuple):
     content: str
     reason: str
-    lasting: bool  # the file's content is at fault, so a retry cannot help
+    permanent: bool  # the file's content is at fault, so a retry cannot help
 
 
 @dataclass
@@ -172,9 +172,9 @@ class Extractor:
         try:
             return _Prepared([self._make(cache, *need) for need in item.needs], cache.seconds)
         except UnreadableImage as error:
-            return SetAside(item.file.content, str(error), lasting=True)
+            return SetAside(item.file.content, str(error), permanent=True)
         except ChangedFile as error:
-            return SetAside(item.file.content, error.cause, lasting=False)
+            return SetAside(item.file.content, error.cause, permanent=False)
         except LesionError:
             raise
         except Exception as error:  # the machine or the program is at fault, and not the file

@@ -16,8 +16,8 @@ _CHUNK = 256
 
 
 class Chunk(NamedTuple):
-    places: list[int]  # indices of the files that have results
-    results: dict[str, list[Any]]  # by key, in the order of `places`
+    indices: list[int]  # indices of the files that have results
+    results: dict[str, list[Any]]  # by key, in the order of `indices`
     failed: list[Failure]
 
 

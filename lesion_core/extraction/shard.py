@@ -1,27 +1,20 @@
-"""One unit of distributed work: locations in, a small receipt out."""
+"""One unit of distributed work: locations go in, and a small result comes out."""
 
 import time
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from lesion_core.encoders.spec import FAILURES, Extraction
-from lesion_core.extraction.plan import Item
+from lesion_core.encoders.spec import FAILURES
+from lesion_core.extraction.plan import Shard
 from lesion_core.extraction.tables import read_outlines, write_results
 from lesion_core.store.workspace import Workspace
 
 ON_IMAGES = "processor time without the store"
 
 
-class Shard(NamedTuple):
-    workspace: str
-    extraction: Extraction
-    items: list[Item]
-    outline_parts: dict[str, list[str]]  # where the outlines found earlier are, by key
-
-
 class ShardResult(NamedTuple):
-    computed: list[str]
-    set_aside: dict[str, str]
+    computed: list[str]  # contents
+    set_aside: dict[str, str]  # the reason for each content
     seconds: dict[str, float]
 
 
@@ -39,13 +32,13 @@ def run_shard(shard: Shard, threads: int = 1) -> ShardResult:
     start = time.perf_counter()
     for key, rows in results.rows.items():
         write_results(workspace, key, rows, results.values[key], results.encoding[key])
-    if lasting := [failure for failure in results.set_aside if failure.lasting]:
-        rows = [(failure.content, -1) for failure in lasting]
+    if permanent := [failure for failure in results.set_aside if failure.permanent]:
+        rows = [(failure.content, -1) for failure in permanent]
         write_results(
             workspace,
             FAILURES,
             rows,
-            [{"reason": failure.reason, "expires": None} for failure in lasting],
+            [{"reason": failure.reason, "expires": None} for failure in permanent],
         )
     set_aside = {failure.content: failure.reason for failure in results.set_aside}
     computed = [item.file.content for item in shard.items if item.file.content not in set_aside]

@@ -33,6 +33,7 @@ MAX_ASPECT = 4
 # Pillow holds four full-size copies of a WebP file, so the same memory buys fewer pixels.
 _MAX_WEBP_PIXELS = 36_000_000
 _BAND_PIXELS = 2_000_000
+_MOST_WORKING_BYTES = 1 << 30
 _HUGE_PIXELS = 16_000_000
 _huge = threading.Lock()
 
@@ -160,6 +161,8 @@ def _refusing() -> Iterator[None]:
         # A lack of memory says nothing about the file, so it must not be recorded against it.
         raise
     except Exception as error:
+        # Some decoders report a lack of memory as bad data. This raises MemoryError if it was one.
+        np.empty(_MOST_WORKING_BYTES, np.uint8)
         raise UnreadableImage(f"truncated or damaged: {error}") from error
 
 

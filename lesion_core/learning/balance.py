@@ -1,5 +1,7 @@
 """Evening out the classes of training rows: by weights, augmented views or resampling."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
@@ -26,30 +28,30 @@ def with_views(rows: pd.DataFrame, by_class: dict[str, int]) -> pd.DataFrame:
 
 def resample(rows: pd.DataFrame, step: Step, recipe: Recipe) -> pd.DataFrame:
     """Bring every branch to one size. A small branch keeps all its rows, and repeats some."""
-    size = step.resample or len(rows) // rows["target"].nunique()
-    size = min(size, recipe.balance.max_rows or size)
-    random = np.random.default_rng(recipe.training.seed)
-    branches = (np.flatnonzero(rows["target"] == target) for target in np.unique(rows["target"]))
-    picks = [np.resize(random.permutation(branch), size) for branch in branches]
-    return rows.iloc[np.sort(np.concatenate(picks))]
+    branches = rows["target"].nunique()
+    size = step.resample or len(rows) // branches
+    sizes = [min(size, recipe.balance.max_rows or size)] * branches
+    return rows.iloc[np.sort(_draw(rows, sizes, np.random.default_rng(recipe.training.seed)))]
 
 
 def epoch_order(rows: pd.DataFrame, even: float, seed: list[int]) -> np.ndarray:
-    """As many places in `rows` as there are rows. With `even` at 0 each comes once, and at 1 all
-    classes come equally often. No row comes again before the rest of its class has come."""
-    random, targets = np.random.default_rng(seed), rows["target"].to_numpy()
-    present, counts = np.unique(targets, return_counts=True)
-    shares = counts ** (1 - even)
+    """The positions of the rows that one epoch trains on. With `even` at 0 each row comes once,
+    and at 1 all classes come equally often."""
+    random = np.random.default_rng(seed)
+    shares = np.unique(rows["target"], return_counts=True)[1] ** (1 - even)
     sizes = np.diff(np.round(shares.cumsum() / shares.sum() * len(rows)).astype(int), prepend=0)
-    picks = [
-        np.resize(random.permutation(np.flatnonzero(targets == target)), size)
-        for target, size in zip(present, sizes, strict=True)
-    ]
-    return random.permutation(np.concatenate(picks))
+    return random.permutation(_draw(rows, sizes, random))
+
+
+def _draw(rows: pd.DataFrame, sizes: Iterable[int], random: np.random.Generator) -> np.ndarray:
+    """`sizes` positions for each target. No row repeats until all of its target have been drawn."""
+    members = (np.flatnonzero(rows["target"] == target) for target in np.unique(rows["target"]))
+    pairs = zip(members, sizes, strict=True)
+    return np.concatenate([np.resize(random.permutation(rows), size) for rows, size in pairs])
 
 
 def weights(rows: pd.DataFrame) -> np.ndarray:
-    """Every class counts alike, and within a class a much-photographed lesion counts no more."""
+    """Sample weights under which all classes count equally, as do the lesions within a class."""
     plain = rows.groupby(["group", "target"])["content"].transform("nunique").to_numpy()
     targets = rows["target"].to_numpy()
     shares = 1 / plain / np.bincount(targets, 1 / plain)[targets]

@@ -10,8 +10,10 @@ import scipy.linalg
 from sklearn.exceptions import ConvergenceWarning
 
 from lesion_core.errors import LesionError
-from lesion_core.evaluation.metrics import balanced_loss
-from lesion_core.learning.inference import Fitted, classify, radial, unit_rows
+from lesion_core.learning import fitted
+from lesion_core.learning.fitted import AnyClassifier
+from lesion_core.learning.maths import balanced_loss, rbf_kernel, unit_rows
+from lesion_core.recipes import schema
 from lesion_core.recipes.schema import Classifiers, System
 
 _KERNEL_ROWS, _FOREST_DRAWS, _NEIGHBOUR_ROWS = 10_000, 20_000, 50_000
@@ -22,7 +24,7 @@ class Problem(NamedTuple):
     values: np.ndarray
     targets: np.ndarray  # 0, 1, ... with no gaps
     weights: np.ndarray
-    watch: Callable[[Fitted], float]  # the loss on held-out rows
+    held_out_loss: Callable[[AnyClassifier], float]
     seed: int
     threads: int
 
@@ -35,21 +37,20 @@ def fit_classifier(
     branches: int,
     seed: int = 0,
     threads: int = 1,
-) -> Fitted:
+) -> AnyClassifier:
     """`train` is values, targets and weights. `held` is values and targets, to stop early on."""
     present, targets = np.unique(train[1], return_inverse=True)
-    frame = {"branches": branches, "targets": present}
 
-    def watch(fitted: Fitted) -> float:
-        return balanced_loss(held[1], classify(fitted | frame, held[0]))
+    def complete(classifier: AnyClassifier) -> AnyClassifier:
+        return classifier.replace(branches=branches, targets=present)
 
-    problem = Problem(train[0], targets, train[2], watch, seed, threads)
+    def held_out_loss(classifier: AnyClassifier) -> float:
+        return balanced_loss(held[1], complete(classifier).log_probabilities(held[0]))
+
+    problem = Problem(train[0], targets, train[2], held_out_loss, seed, threads)
+    fit = _FITTERS.get(system.classifier, _fit_estimator)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        if system.classifier in _FITTERS:
-            return (
-                _FITTERS[system.classifier](problem, getattr(settings, system.classifier)) | frame
-            )
-        return _fit_estimator(problem, system) | frame
+        return complete(fit(problem, getattr(settings, system.classifier, system)))
 
 
 def make_estimator(system: System) -> Any:
@@ -85,15 +86,15 @@ def try_estimator(system: System) -> None:
         return
 
 
-def _fit_logistic(problem: Problem, settings: Any) -> Fitted:
+def _fit_logistic(problem: Problem, settings: schema.Logistic) -> AnyClassifier:
     from sklearn.linear_model import LogisticRegression
 
     model = LogisticRegression(C=settings.c, max_iter=200, tol=2e-4)
     model.fit(problem.values, problem.targets, sample_weight=problem.weights)
-    return {"kind": "layers", "layers": [[model.coef_.T, model.intercept_]]}
+    return fitted.DenseLayers(layers=[[model.coef_.T, model.intercept_]])
 
 
-def _fit_network(problem: Problem, settings: Any) -> Fitted:
+def _fit_network(problem: Problem, settings: schema.Network) -> AnyClassifier:
     from sklearn.neural_network import MLPClassifier
 
     gain = np.float32(np.sqrt(problem.values.shape[1]))  # the initial weights expect unit variance
@@ -105,7 +106,7 @@ def _fit_network(problem: Problem, settings: Any) -> Fitted:
         learning_rate_init=settings.learning_rate,
         random_state=np.random.RandomState(problem.seed),
     )
-    best: Fitted = {}
+    best = fitted.DenseLayers(layers=[])
     lowest, waited, classes = np.inf, 0, np.unique(problem.targets)
     for _ in range(settings.epochs):
         model.partial_fit(values, problem.targets, sample_weight=problem.weights, classes=classes)
@@ -113,15 +114,15 @@ def _fit_network(problem: Problem, settings: Any) -> Fitted:
             [w.copy(), b.copy()] for w, b in zip(model.coefs_, model.intercepts_, strict=True)
         ]
         layers[0][0] *= gain
-        fitted = {"kind": "layers", "layers": layers}
-        if (loss := problem.watch(fitted)) < lowest or not best:
-            best, lowest, waited = fitted, loss, 0
+        candidate = fitted.DenseLayers(layers=layers)
+        if (loss := problem.held_out_loss(candidate)) < lowest or not best.layers:
+            best, lowest, waited = candidate, loss, 0
         elif (waited := waited + 1) == _PATIENCE:
             break
     return best
 
 
-def _fit_forest(problem: Problem, settings: Any) -> Fitted:
+def _fit_forest(problem: Problem, settings: schema.Forest) -> AnyClassifier:
     """A balanced forest. Each tree draws every class equally often, and few enough rows that it
     seldom meets a rare class's image twice. Weights alone would leave rare classes in leaves too
     small for a new image to reach."""
@@ -143,54 +144,53 @@ def _fit_forest(problem: Problem, settings: Any) -> Fitted:
     for root, tree in zip(roots, trees, strict=True):
         both = np.column_stack([tree.children_left, tree.children_right])
         children.append(root + np.where(both < 0, np.arange(tree.node_count)[:, None], both))
-    return {
-        "kind": "forest",
-        "roots": roots,
-        "depth": max(tree.max_depth for tree in trees),
-        "children": np.concatenate(children).astype(np.int32),
-        "feature": np.concatenate([np.maximum(tree.feature, 0) for tree in trees]).astype(np.int32),
-        "threshold": np.concatenate([tree.threshold for tree in trees]),
-        "shares": np.concatenate([tree.value[:, 0] for tree in trees]).astype(np.float32),
-    }
+    return fitted.Forest(
+        roots=roots,
+        depth=max(tree.max_depth for tree in trees),
+        children=np.concatenate(children).astype(np.int32),
+        feature=np.concatenate([np.maximum(tree.feature, 0) for tree in trees]).astype(np.int32),
+        threshold=np.concatenate([tree.threshold for tree in trees]),
+        shares=np.concatenate([tree.value[:, 0] for tree in trees]).astype(np.float32),
+    )
 
 
-def _fit_kernel(problem: Problem, settings: Any) -> Fitted:
+def _fit_kernel(problem: Problem, settings: schema.Kernel) -> AnyClassifier:
     """Kernel ridge regression on the classes' indicators, by the angles between rows."""
     values, targets, weights = _at_most(problem, _KERNEL_ROWS)
     values = unit_rows(values)
-    kernel = radial(values, values, settings.gamma)
+    kernel = rbf_kernel(values, values, settings.gamma)
     kernel[np.diag_indices_from(kernel)] += settings.ridge / weights + 1e-3
     truth = np.eye(targets.max() + 1, dtype=np.float32)[targets]
     factor = scipy.linalg.cho_factor(kernel.T, overwrite_a=True, check_finite=False)
     weight = scipy.linalg.cho_solve(factor, truth - 1 / truth.shape[1], check_finite=False)
-    arrays = {"support": values, "weight": 8 * weight, "bias": 0}  # about the scale of log odds
-    return {"kind": "kernel", "gamma": settings.gamma, "angles": True} | arrays
+    weight = 8 * weight  # about the scale of log odds
+    return fitted.KernelMachine(gamma=settings.gamma, support=values, weight=weight, angles=True)
 
 
-def _fit_svm(problem: Problem, settings: Any) -> Fitted:
+def _fit_svm(problem: Problem, settings: schema.Svm) -> AnyClassifier:
     """One radial SVM to a class, on a kernel that is computed once."""
     from sklearn.svm import SVC
 
     values, targets, weights = _at_most(problem, _KERNEL_ROWS)
     gamma = float(1 / max(values.var(0).sum(), 1e-12))
-    kernel = radial(values, values, gamma).astype(np.float64)
+    kernel = rbf_kernel(values, values, gamma).astype(np.float64)
     classes = [1] if targets.max() == 1 else list(range(targets.max() + 1))
     weight, bias = np.zeros((len(values), len(classes)), np.float32), np.zeros(len(classes))
-    for at, target in enumerate(classes):
+    for column, target in enumerate(classes):
         model = SVC(C=settings.c, kernel="precomputed").fit(kernel, targets == target, weights)
-        weight[model.support_, at], bias[at] = model.dual_coef_[0], model.intercept_[0]
+        weight[model.support_, column], bias[column] = model.dual_coef_[0], model.intercept_[0]
     used = weight.any(1)
-    arrays = {"support": values[used], "weight": 2 * weight[used], "bias": 2 * bias}
-    return {"kind": "kernel", "gamma": gamma} | arrays
+    support, weight = values[used], 2 * weight[used]
+    return fitted.KernelMachine(gamma=gamma, support=support, weight=weight, bias=2 * bias)
 
 
-def _fit_neighbours(problem: Problem, settings: Any) -> Fitted:
+def _fit_neighbours(problem: Problem, settings: schema.Neighbours) -> AnyClassifier:
     values, targets, weights = _at_most(problem, _NEIGHBOUR_ROWS)
     votes = np.eye(targets.max() + 1, dtype=np.float32)[targets] * weights[:, None]
-    return {"kind": "neighbours", "k": settings.k, "rows": values, "votes": votes}
+    return fitted.NearestNeighbours(k=settings.k, rows=values, votes=votes)
 
 
-def _fit_estimator(problem: Problem, system: System) -> Fitted:
+def _fit_estimator(problem: Problem, system: System) -> AnyClassifier:
     from sklearn.utils.validation import has_fit_parameter
 
     from lesion_core.learning.estimators import store
@@ -208,7 +208,8 @@ def _fit_estimator(problem: Problem, system: System) -> Fitted:
             model.fit(problem.values[picks], problem.targets[picks])
     except ValueError as error:
         raise LesionError(f"{system.classifier} cannot be fitted: {error}") from error
-    return {"kind": "estimator"} | store(model, problem.values)
+    data, probe, answers = store(model, problem.values)
+    return fitted.Estimator(skops=np.frombuffer(data, np.uint8), probe=probe, answers=answers)
 
 
 def _at_most(problem: Problem, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -218,15 +219,15 @@ def _at_most(problem: Problem, count: int) -> tuple[np.ndarray, np.ndarray, np.n
     order = np.random.default_rng(problem.seed).permutation(len(problem.targets))
     rank = np.empty(len(order), int)
     for target in np.unique(problem.targets):
-        own = order[problem.targets[order] == target]
-        rank[own] = np.arange(len(own))
+        members = order[problem.targets[order] == target]
+        rank[members] = np.arange(len(members))
     keep = np.sort(np.argsort(rank, kind="stable")[:count])
     targets, weights = problem.targets[keep], problem.weights[keep]
     weights = weights / np.bincount(targets, weights)[targets]
     return problem.values[keep], targets, (weights / weights.mean()).astype(np.float32)
 
 
-_FITTERS = {
+_FITTERS: dict[str, Callable[[Problem, Any], AnyClassifier]] = {
     "logistic": _fit_logistic,
     "kernel": _fit_kernel,
     "network": _fit_network,

@@ -3,15 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from lesion_core.catalog.identity import assign_roles
 from lesion_core.errors import LesionError
 from lesion_core.learning.balance import resample
-from lesion_core.learning.referral import referred_classes
-from lesion_core.learning.split import assign_roles
+from lesion_core.learning.referral import ClassSummary, referred_classes
 from lesion_core.recipes.diagnoses import ISIC_CLASSES
 from lesion_core.recipes.schema import Recipe, Step
 from lesion_core.store.keys import key_of
@@ -42,7 +41,7 @@ class Dataset:
 
     @cached_property
     def fitting_key(self) -> str:
-        """Leaves out the test rows, so that a new test image refits nothing."""
+        """A key without the test rows, so that a new test image causes no refit."""
         rows = self.part("train", "validation")
         return key_of(rows_key(rows, COLUMNS[:4]), self.classes, self.steps, self.paper)
 
@@ -66,28 +65,20 @@ def classes_of(labels: pd.Series, class_of: Mapping[str, str]) -> pd.Series:
 
 def ordered_classes(present: set[str], recipe: Recipe) -> list[str]:
     """The classes that a model gets: in the recipe's order, or else ISIC's."""
-    usual = {name: at for at, name in enumerate(ISIC_CLASSES)}
+    usual = {name: rank for rank, name in enumerate(ISIC_CLASSES)}
     classes = list(recipe.classes) or sorted(present, key=lambda c: (usual.get(c, len(usual)), c))
     return [name for name in classes if recipe.steps or name in present]
 
 
-def class_summary(labels: pd.Series, recipe: Recipe) -> dict[str, Any]:
-    """How many images each class has, how many have none, and which classes are referred."""
+def class_summary(labels: pd.Series, recipe: Recipe) -> ClassSummary:
     counts = classes_of(labels, recipe.class_of).value_counts().to_dict()
     unlabelled = counts.pop("", 0)
     classes = ordered_classes(set(counts), recipe)
-    return {
-        "classes": {name: counts.get(name, 0) for name in classes},
-        "unlabelled": unlabelled,
-        "referred_classes": referred_classes(classes, recipe.classes, recipe.refer.classes),
-    }
-
-
-def grouping(images: pd.DataFrame) -> dict[str, Any]:
-    """What the groups rest on: lesion or patient ids, the pictures alone, or some of each."""
-    without = int((images["links"].map(len) == 0).sum())
-    kind = "picture" if without == len(images) else "mixed" if without else "lesion"
-    return {"grouped_by": kind, "without_lesion_id": without}
+    return ClassSummary(
+        classes={name: counts.get(name, 0) for name in classes},
+        unlabelled=unlabelled,
+        referred_classes=referred_classes(classes, recipe.classes, recipe.refer),
+    )
 
 
 def split_images(images: pd.DataFrame, recipe: Recipe, earlier: Mapping[str, str]) -> pd.DataFrame:
@@ -115,11 +106,11 @@ def make_dataset(split: pd.DataFrame, recipe: Recipe) -> Dataset:
     return Dataset(rows.reset_index(drop=True), classes, steps)
 
 
-def paper_dataset(honest: Dataset, split: pd.DataFrame, recipe: Recipe) -> Dataset:
+def paper_dataset(leak_free: Dataset, split: pd.DataFrame, recipe: Recipe) -> Dataset:
     """The same images under a paper's protocol, in which every row counts as its own lesion."""
     rows = split.drop_duplicates(["content", "label"]).sort_values("image")[COLUMNS]
     if recipe.paper.resample_before_split:
-        rows = resample(with_targets(rows, honest.steps[0]), honest.steps[0], recipe)[COLUMNS]
+        rows = resample(with_targets(rows, leak_free.steps[0]), leak_free.steps[0], recipe)[COLUMNS]
     if recipe.paper.split == "image" or recipe.paper.resample_before_split:
         rows = rows.sample(frac=1, random_state=recipe.split.seed)
     rows = rows.reset_index(drop=True)
@@ -130,11 +121,11 @@ def paper_dataset(honest: Dataset, split: pd.DataFrame, recipe: Recipe) -> Datas
     rows = rows.assign(role=roles, group=rows.index.astype(str), variant=0)
     if rows["role"].nunique() < 3:
         raise LesionError("There are too few images for the paper's protocol.")
-    return Dataset(rows, honest.classes, honest.steps, paper=True)
+    return Dataset(rows, leak_free.classes, leak_free.steps, paper=True)
 
 
 def with_targets(rows: pd.DataFrame, step: Step) -> pd.DataFrame:
     """The rows of the step's classes, with the number of their branch as `target`."""
-    branch_of = {name: at for at, names in enumerate(step.branches.values()) for name in names}
+    branch_of = {name: n for n, names in enumerate(step.branches.values()) for name in names}
     rows = rows[rows["label"].isin(list(branch_of))]
     return rows.assign(target=rows["label"].map(branch_of).astype(int))

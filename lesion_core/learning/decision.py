@@ -1,4 +1,4 @@
-"""From a system's scores to the answer: the decision, probabilities and the referral."""
+"""From a system's scores to the prediction, the probabilities and the referral."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lesion_core.catalog.vocabulary import SEXES, SITES
-from lesion_core.learning.inference import Fitted, log_softmax, softmax
+from lesion_core.learning.maths import log_softmax, softmax
+from lesion_core.store.record import Record, stored_as
 
 AGE_BANDS = 10
 LEVELS = {"age": AGE_BANDS, "sex": len(SEXES), "site": len(SITES)}
+Details = Mapping[str, np.ndarray]  # age, sex and site as levels; -1 where they are not given
 
 
 class Answer(NamedTuple):
@@ -19,38 +21,46 @@ class Answer(NamedTuple):
     refer: np.ndarray | None
 
 
-def patient_codes(details: Mapping[str, Sequence[Any]]) -> dict[str, np.ndarray]:
-    """Age, sex and site as levels; -1 where they are not given."""
-    ages = np.asarray(details["age"], float)
+def patient_details(rows: Mapping[str, Sequence[Any]]) -> Details:
+    ages = np.asarray(rows["age"], float)
     codes = {"age": np.where(np.isnan(ages), -1, np.minimum(ages // 10, AGE_BANDS - 1))}
     for name, levels in (("sex", list(SEXES)), ("site", list(SITES))):
-        codes[name] = np.array([levels.index(v) if v in levels else -1 for v in details[name]])
+        codes[name] = np.array([levels.index(v) if v in levels else -1 for v in rows[name]])
     return {name: values.astype(int) for name, values in codes.items()}
 
 
-def evidence(rule: Fitted, codes: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Log likelihood ratios of the details. Each table's last row, for "not given", is zero, so
-    a model loses nothing for having learned them."""
-    return np.sum([rule["details"][name][codes[name]] for name in LEVELS], axis=0)
+def evidence(log_ratios: Mapping[str, np.ndarray], details: Details) -> np.ndarray:
+    """The summed log likelihood ratios. Each table's last row, for "not given", is zero."""
+    return np.sum([log_ratios[name][details[name]] for name in LEVELS], axis=0)
 
 
-def adjusted(rule: Fitted, scores: np.ndarray) -> np.ndarray:
-    """A system's scores as log probabilities for equally common classes."""
-    return log_softmax(rule["temperature"] * scores + rule["offsets"])
+class DecisionRule(Record):
+    """`sharpness`, `prior` and `thresholds` each have two entries: one for the image alone, and one
+    for an image with age, sex or site."""
 
+    inverse_temperature: float = stored_as("temperature")
+    logit_adjustment: np.ndarray = stored_as("offsets")
+    log_ratios: dict[str, np.ndarray] = stored_as("details")
+    sharpness: np.ndarray
+    prior: np.ndarray
+    referred: list[int]
+    thresholds: tuple[float, float] = (0, 0)  # on the summed probability of the referred classes
 
-def answer(
-    rule: Fitted, scores: np.ndarray, codes: Mapping[str, np.ndarray] | None = None
-) -> Answer:
-    scores = adjusted(rule, scores)
-    informed = np.zeros(len(scores), int)
-    if codes is not None:
-        shift = evidence(rule, codes)
-        scores, informed = scores + shift, shift.any(1).astype(int)
-    scores = log_softmax(scores)
-    probabilities = softmax(rule["sharpness"][informed, None] * scores + rule["prior"][informed])
-    decisions, refer = scores.argmax(1), None
-    if referred := rule["referred"]:
-        risk = probabilities[:, referred].sum(1)
-        refer = (risk >= np.array(rule["thresholds"])[informed]) | np.isin(decisions, referred)
-    return Answer(decisions, probabilities, np.exp(scores), refer)
+    def adjusted(self, scores: np.ndarray) -> np.ndarray:
+        """A system's scores as log probabilities for equally common classes."""
+        return log_softmax(self.inverse_temperature * scores + self.logit_adjustment)
+
+    def answer(self, scores: np.ndarray, details: Details | None = None) -> Answer:
+        scores, informed = self.adjusted(scores), np.zeros(len(scores), int)
+        if details is not None:
+            shift = evidence(self.log_ratios, details)
+            scores, informed = scores + shift, shift.any(1).astype(int)
+        scores = log_softmax(scores)
+        probabilities = softmax(self.sharpness[informed, None] * scores + self.prior[informed])
+        decisions, refer = scores.argmax(1), None
+        if self.referred:
+            risk = probabilities[:, self.referred].sum(1)
+            refer = (risk >= np.array(self.thresholds)[informed]) | np.isin(
+                decisions, self.referred
+            )
+        return Answer(decisions, probabilities, np.exp(scores), refer)

@@ -4,6 +4,7 @@ import io
 import json
 import warnings
 import zipfile
+from collections.abc import Callable
 from importlib import metadata
 from typing import Any
 
@@ -12,7 +13,7 @@ import skops.io
 from sklearn.exceptions import InconsistentVersionWarning
 
 from lesion_core.errors import LesionError, UnusableModel
-from lesion_core.learning.inference import FLOOR, Fitted, Transform
+from lesion_core.learning.maths import FLOOR
 
 # These parts of classifiers are data, but skops leaves it to the caller to say so.
 _TRUSTED = (
@@ -36,18 +37,18 @@ _TRUSTED = (
 _PROBE_ROWS = 16
 
 
-def store(estimator: Any, rows: np.ndarray) -> Fitted:
-    """The fitted estimator, and its answers for some blends of `rows`. Another version of
-    scikit-learn must give those answers before it is believed."""
+def store(estimator: Any, rows: np.ndarray) -> tuple[bytes, np.ndarray, np.ndarray]:
+    """The estimator's bytes, some blends of `rows`, and its answers for those."""
     random = np.random.default_rng(0)
     probe = rows[random.integers(len(rows), size=(8, _PROBE_ROWS))].mean(0)
-    stored = {"skops": np.frombuffer(skops.io.dumps(estimator), np.uint8)}
-    return stored | {"probe": probe, "answers": load(stored)(probe)}
+    return (data := skops.io.dumps(estimator)), probe, load(data)(probe)
 
 
-def load(stored: Fitted) -> Transform:
-    """A function from rows to scores: one column for two classes, or one for each class."""
-    data = stored["skops"].tobytes()
+def load(
+    data: bytes, probe: np.ndarray | None = None, answers: np.ndarray | None = None
+) -> Callable[[np.ndarray], np.ndarray]:
+    """A function from rows to scores. Another version of scikit-learn must first reproduce the
+    `answers` for `probe`."""
     types = skops.io.get_untrusted_types(data=data)
     if foreign := [name for name in types if name not in _TRUSTED]:
         raise LesionError(f"A model may not hold code, and this one has: {', '.join(foreign)}.")
@@ -56,9 +57,9 @@ def load(stored: Fitted) -> Transform:
         with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
             estimator = skops.io.loads(data, trusted=types)
         if theirs != ours:
-            probe = stored.get("probe", np.zeros((1, estimator.n_features_in_), np.float32))
-            answers = _scores(estimator, probe)
-            np.testing.assert_allclose(answers, stored.get("answers", answers), atol=1e-2)
+            zeros = np.zeros((1, estimator.n_features_in_), np.float32)
+            found = _scores(estimator, zeros if probe is None else probe)
+            np.testing.assert_allclose(found, found if answers is None else answers, atol=1e-2)
     except Exception as error:  # another version's object can fail in any way
         if theirs == ours:
             raise

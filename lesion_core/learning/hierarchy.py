@@ -1,61 +1,58 @@
 """Fitting a tree of classes step by step. A flat problem is a tree of one step."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
-from lesion_core.evaluation.metrics import balanced_accuracy
 from lesion_core.learning import balance
 from lesion_core.learning.dataset import Dataset, with_targets
+from lesion_core.learning.maths import balanced_accuracy
 from lesion_core.recipes.schema import Recipe
 
 _FEWEST_ROUTED = 5  # lesions in a branch
 
+Fit = TypeVar("Fit")
 Scorer = Callable[[pd.DataFrame], np.ndarray]
 
 
-class Learner(Protocol):
-    def __call__(self, at: int, rows: pd.DataFrame, held: pd.DataFrame) -> tuple[Any, Scorer]:
-        """Fit step `at` on `rows`, watching `held`; give its parameters and a way to score."""
+# Fits a step, given its index, its training rows and held-out rows. Also gives a way to score rows.
+Learner = Callable[[int, pd.DataFrame, pd.DataFrame], tuple[Fit, Scorer]]
 
 
-def fit_steps(dataset: Dataset, recipe: Recipe, learn: Learner) -> tuple[list[Any], list[str]]:
-    """Each step's parameters, and notes on where the data fell short."""
+def fit_steps(dataset: Dataset, recipe: Recipe, learn: Learner[Fit]) -> tuple[list[Fit], list[str]]:
+    """Each step's fit, and notes on where the data fell short."""
     fitted, notes = [], []
     misrouted: set[int] = set()
-    for at, step in enumerate(dataset.steps):
-        own = with_targets(dataset.part("train"), step)
-        rows = own[~own.index.isin(misrouted)]
-        lesions = rows.groupby("target")["group"].nunique().reindex(own["target"].unique())
-        if len(rows) < len(own) and not (lesions >= _FEWEST_ROUTED).all():
-            rows = own
+    for index, step in enumerate(dataset.steps):
+        every = with_targets(dataset.part("train"), step)
+        rows = every[~every.index.isin(misrouted)]
+        lesions = rows.groupby("target")["group"].nunique().reindex(every["target"].unique())
+        if len(rows) < len(every) and not (lesions >= _FEWEST_ROUTED).all():
+            rows = every
             notes.append(
                 f"Step {step.name!r} had too few correctly routed images, so it trained on all "
                 "images of its classes."
             )
-        candidates = [(learn(at, *fold), fold[1]) for fold in folds(dataset, recipe, at, rows)]
-        (parameters, score), _ = (
-            candidates[0]
-            if len(candidates) == 1
-            else max(
-                candidates,
-                key=lambda c: balanced_accuracy(c[1]["target"].to_numpy(), c[0][1](c[1]).argmax(1)),
-            )
-        )
-        fitted.append(parameters)
-        if at + 1 < len(dataset.steps):
-            misrouted |= set(own.index[score(own).argmax(1) != own["target"]])
+        fits = [(*learn(index, *fold), fold[1]) for fold in folds(dataset, recipe, index, rows)]
+        fit, score, _ = max(fits, key=lambda fold: _accuracy(*fold[1:])) if fits[1:] else fits[0]
+        fitted.append(fit)
+        if index + 1 < len(dataset.steps):
+            misrouted |= set(every.index[score(every).argmax(1) != every["target"]])
     return fitted, notes
 
 
+def _accuracy(score: Scorer, held: pd.DataFrame) -> float:
+    return balanced_accuracy(held["target"].to_numpy(), score(held).argmax(1))
+
+
 def folds(
-    dataset: Dataset, recipe: Recipe, at: int, rows: pd.DataFrame
+    dataset: Dataset, recipe: Recipe, index: int, rows: pd.DataFrame
 ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-    """Rows to fit on, balanced, and rows to watch. Balancing comes after the division, so that
-    no copy of a held row is fitted on."""
-    step = dataset.steps[at]
+    """For each fold of a step, its balanced training rows and its held-out rows. Balancing comes
+    after the division, so that no copy of a held-out row is trained on."""
+    step = dataset.steps[index]
     views = balance.factors(dataset.part("train"), recipe.balance)
 
     def balanced(fit: pd.DataFrame) -> pd.DataFrame:

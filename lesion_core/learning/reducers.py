@@ -3,41 +3,37 @@
 import numpy as np
 import scipy.linalg
 
-from lesion_core.learning.inference import Fitted, reduce
+from lesion_core.learning.fitted import Reducer
 from lesion_core.recipes.schema import Reduce
 
 MAX_ROWS = 10_000  # more rows would cost time and memory, and hardly move a component
 _TSNE_INPUT, _TSNE_NEIGHBOURS = 50, 15
 
 
-def standardiser(values: np.ndarray) -> Fitted:
+def mean_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     spread = values.std(0)
     # A feature that hardly varies in training must not explode on a new image.
     floor = 0.05 * np.median(spread[spread > 0]) if spread.any() else 1
-    return {"mean": values.mean(0), "scale": np.maximum(spread, floor)}
+    return values.mean(0), np.maximum(spread, floor)
 
 
-def fit_reducer(values: np.ndarray, settings: Reduce, seed: int = 0) -> Fitted:
-    reducer = standardiser(values)
-    standard = reduce(reducer, values)
+def fit_reducer(values: np.ndarray, settings: Reduce, seed: int = 0) -> Reducer:
+    mean, scale = mean_and_scale(values)
+    reducer = Reducer(mean=mean, scale=scale)
+    standard = reducer.transform(values)
     if settings.method == "pca":
         axes, spreads = principal_axes(standard, settings.size, seed)
         stretch = spreads**-settings.whiten
-        return reducer | {"components": axes * stretch / np.linalg.norm(spreads * stretch)}
+        return reducer.replace(components=axes * stretch / np.linalg.norm(spreads * stretch))
     if settings.method in ("tsne", "tsne-select"):
         axes, _ = principal_axes(standard, _TSNE_INPUT, seed)
-        embedding = embed(standard @ axes, seed)
+        embedding = embed(reference := standard @ axes, seed)
         if settings.method == "tsne":
-            placed = {"reference": standard @ axes, "embedding": embedding / _length(embedding)}
-            return reducer | placed | {"components": axes}
+            embedding = embedding / _length(embedding)
+            return reducer.replace(components=axes, reference=reference, embedding=embedding)
         columns = np.sort(np.argsort(laplacian_scores(standard, embedding))[: settings.size])
-        reducer = {"columns": columns} | {name: row[columns] for name, row in reducer.items()}
-    return reducer | {"scale": reducer["scale"] * _length(reduce(reducer, values))}
-
-
-def width_of(reducer: Fitted) -> int:
-    last = reducer.get("embedding", reducer.get("components"))
-    return len(reducer["mean"]) if last is None else last.shape[1]
+        reducer = Reducer(columns=columns, mean=mean[columns], scale=(scale := scale[columns]))
+    return reducer.replace(scale=scale * _length(reducer.transform(values)))
 
 
 def principal_axes(centred: np.ndarray, size: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

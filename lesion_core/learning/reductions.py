@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from lesion_core.learning.inference import Fitted, reduce
-from lesion_core.learning.reducers import fit_reducer, width_of
+from lesion_core.learning.fitted import Input, Reducer
+from lesion_core.learning.reducers import fit_reducer
 from lesion_core.recipes.schema import Reduce
 from lesion_core.store.keys import checksum, key_of
 from lesion_core.store.packing import pack, unpack
@@ -20,6 +20,8 @@ _SHARED = "reduced"
 
 
 class Reduction(NamedTuple):
+    """All that decides a reducer."""
+
     workspace: str
     features: str
     settings: Reduce
@@ -31,47 +33,54 @@ class Reduction(NamedTuple):
         return key_of(TRAIN_VERSION, *self[1:])
 
 
-def reducer_of(reduction: Reduction, read: Callable[[], np.ndarray]) -> Fitted:
-    """`read` gives the features of the reduction's rows."""
+def reducer_of(reduction: Reduction, read: Callable[[], np.ndarray]) -> Reducer:
+    """The cached reducer. If it has to be fitted, `read` gives the features of its rows."""
 
     def fit() -> bytes:
-        return pack(fit_reducer(read(), reduction.settings, reduction.seed))
+        return fit_reducer(read(), reduction.settings, reduction.seed).to_bytes()
 
-    return unpack(Workspace(reduction.workspace).cached("reducers", reduction.key, "npz", fit))
+    workspace = Workspace(reduction.workspace)
+    return Reducer.from_bytes(workspace.cached("reducers", reduction.key, "npz", fit))
 
 
 def share(reductions: Sequence[Reduction], rows: list[Row], threads: int = 1) -> None:
-    """Fit these reducers of one sample, and put `rows` through them all in one read."""
+    """Fit reducers that have the same training rows, and store `rows` as each reduces them."""
     workspace = Workspace(reductions[0].workspace)
     results = ResultSet(workspace.results(reductions[0].features))
     with threadpool_limits(threads):
         sample = cache(lambda: results.values(reductions[0].rows))
-        fitted = [(own, reducer_of(own, sample)) for own in reductions]
+        fitted = [(reduction, reducer_of(reduction, sample)) for reduction in reductions]
         sample.cache_clear()
-        reducers = {_key(own.key, f, rows): f for own, f in fitted if own.settings.method != "none"}
+        reducers = {
+            _key(reduction.key, reducer, rows): reducer
+            for reduction, reducer in fitted
+            if reduction.settings.method != "none"
+        }
         if set(reducers) <= set((workspace / f"artifacts/{_SHARED}").names()):
             return
-        values = _through(list(reducers.values()), results, rows)
-    for key, own in zip(reducers, values, strict=True):
-        workspace.store_artifact(_SHARED, key, "npz", pack(own))
+        arrays = _transform(list(reducers.values()), results, rows)
+    for key, values in zip(reducers, arrays, strict=True):
+        workspace.store_artifact(_SHARED, key, "npz", pack(values))
 
 
-def reduced(workspace: Workspace, part: Fitted, results: ResultSet, rows: list[Row]) -> np.ndarray:
-    """`rows` through the reducer of a system's input."""
-    if data := workspace.artifact(_SHARED, _key(part["id"], part["reducer"], rows)):
+def reduced(workspace: Workspace, source: Input, results: ResultSet, rows: list[Row]) -> np.ndarray:
+    """`rows` as a system's input reduces them: shared ones if there are any."""
+    if data := workspace.artifact(_SHARED, _key(source.id, source.reducer, rows)):
         return unpack(data)
-    return _through([part["reducer"]], results, rows)[0]
+    return results.values(rows, source.reducer.transform)
 
 
 def unshare(workspace: Workspace) -> None:
     workspace.remove(f"artifacts/{_SHARED}")
 
 
-def _key(reduction: str, reducer: Fitted, rows: list[Row]) -> str:
-    """With the reducer's own numbers: fitted again on another machine, its axes may turn."""
-    return key_of(reduction, [checksum(reducer[name].tobytes()) for name in sorted(reducer)], rows)
+def _key(reduction: str, reducer: Reducer, rows: list[Row]) -> str:
+    """It covers the reducer's numbers: fitted again on another machine, its axes may turn."""
+    sums = [checksum(array.tobytes()) for _, array in reducer if array is not None]
+    return key_of(reduction, sums, rows)
 
 
-def _through(reducers: list[Fitted], results: ResultSet, rows: list[Row]) -> list[np.ndarray]:
-    values = results.values(rows, lambda block: np.hstack([reduce(f, block) for f in reducers]))
-    return np.hsplit(values, np.cumsum([width_of(f) for f in reducers[:-1]], dtype=int))
+def _transform(reducers: list[Reducer], results: ResultSet, rows: list[Row]) -> list[np.ndarray]:
+    """Each part is read once for all reducers."""
+    values = results.values(rows, lambda block: np.hstack([r.transform(block) for r in reducers]))
+    return np.hsplit(values, np.cumsum([reducer.width for reducer in reducers[:-1]], dtype=int))

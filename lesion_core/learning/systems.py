@@ -3,37 +3,46 @@
 import time
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from importlib import metadata
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from lesion_core.extraction.tables import encoder_milliseconds
+from lesion_core.extraction.trained import TrainedNetwork
 from lesion_core.learning import balance
 from lesion_core.learning.dataset import Dataset, stored_rows, with_targets
+from lesion_core.learning.fitted import (
+    AnyClassifier,
+    DenseLayers,
+    FittedStep,
+    FittedSystem,
+    Input,
+    class_scores,
+    fuse,
+)
 from lesion_core.learning.hierarchy import Scorer, fit_steps, folds
-from lesion_core.learning.inference import Fitted, class_scores, classify, fuse
-from lesion_core.learning.reducers import MAX_ROWS, width_of
+from lesion_core.learning.reducers import MAX_ROWS
 from lesion_core.learning.reductions import TRAIN_VERSION, Reduction, reduced, reducer_of
 from lesion_core.recipes.schema import Recipe, System
 from lesion_core.store.keys import key_of
-from lesion_core.store.packing import pack, unpack
 from lesion_core.store.results import ResultSet, Row
 from lesion_core.store.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """A recipe on a dataset. `keys` and `heads` have an entry for each step of the tree."""
+    """A recipe on a dataset. `keys` and `networks` give, for each named set of features, an entry
+    for each step of the tree."""
 
     workspace: str
     recipe: Recipe
     dataset: Dataset
     keys: dict[str, list[str]]
-    heads: dict[str, list[Fitted]]
+    networks: dict[str, list[TrainedNetwork]]
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -42,18 +51,23 @@ class Experiment:
         views = balance.with_views(train, balance.factors(train, self.recipe.balance))
         return list(dict.fromkeys(stored_rows(self.dataset.rows) + stored_rows(views)))
 
+    @property
+    def systems(self) -> list[System]:
+        """Those that are fitted. An ensemble only averages others."""
+        return [system for system in self.recipe.systems if system.classifier != "ensemble"]
+
     def rows_for(self, system: System) -> list[Row]:
         """A network's own head is not fitted again, so it needs no augmented views."""
         if system.classifier != "head":
             return self.rows
-        kept = self.recipe.features_of(system)[0] in self.recipe.kept
+        kept = self.recipe.features_of(system)[0] in self.recipe.stored_features
         rows = self.dataset.rows if kept else self.dataset.part("validation", "test")
         return list(dict.fromkeys(stored_rows(rows)))
 
     def wanted(self) -> dict[str, list[Row]]:
+        """The rows that the systems need of each stored set."""
         wanted = {}
-        systems = [s for s in self.recipe.systems if s.classifier != "ensemble"]
-        for system in sorted(systems, key=lambda system: system.classifier != "head"):
+        for system in sorted(self.systems, key=lambda system: system.classifier != "head"):
             for name in self.recipe.features_of(system):
                 for key in self.keys[name]:
                     wanted[key] = self.rows_for(system)
@@ -97,9 +111,9 @@ class Scored(NamedTuple):
 
 
 def reductions(
-    experiment: Experiment, system: System, at: int, rows: pd.DataFrame
+    experiment: Experiment, system: System, step: int, rows: pd.DataFrame
 ) -> list[Reduction]:
-    """The reducers of step `at`, for its training `rows`."""
+    """The reducers of a step, for its training `rows`."""
     recipe, dataset = experiment.recipe, experiment.dataset
     if dataset.paper and recipe.paper.reduce_on_all:
         rows = dataset.rows
@@ -108,130 +122,131 @@ def reductions(
     found = []
     for name in recipe.features_of(system):
         settings = system.reduce or recipe.features[name].reduce
-        if (size := dataset.steps[at].components) and settings.method != "none":
+        if (size := dataset.steps[step].components) and settings.method != "none":
             settings = settings.model_copy(update={"size": size})
-        key, seed = experiment.keys[name][at], recipe.training.seed
+        key, seed = experiment.keys[name][step], recipe.training.seed
         found.append(Reduction(experiment.workspace, key, settings, sample, seed))
     return found
 
 
 def shared_reductions(experiment: Experiment) -> list[list[Reduction]]:
-    """Those of the first step, which systems have in common, so are best done beforehand.
-
-    They are in lists that read the same features and rows.
-    """
+    """The first step's reducers, which systems share, in lists with the same training rows."""
     dataset, recipe = experiment.dataset, experiment.recipe
     train = with_targets(dataset.part("train"), dataset.steps[0])
     found: dict[str, dict[str, Reduction]] = defaultdict(dict)
     for rows, _ in folds(dataset, recipe, 0, train):
         for system in recipe.systems:
             if system.classifier not in ("head", "ensemble"):
-                for own in reductions(experiment, system, 0, rows):
-                    found[key_of(own.features, own.rows)][own.key] = own
+                for reduction in reductions(experiment, system, 0, rows):
+                    found[key_of(reduction.features, reduction.rows)][reduction.key] = reduction
     return [list(alike.values()) for alike in found.values()]
 
 
-def refit_system(experiment: Experiment, system: System, threads: int = 1) -> None:
+def fit_system(experiment: Experiment, system: System, threads: int = 1) -> None:
+    """Leave the fitted system in the workspace's cache."""
     with threadpool_limits(threads):
-        _Fitter(experiment, system, threads).record()
+        _Fitter(experiment, system, threads).fitted()
 
 
-def train_system(experiment: Experiment, system: System, threads: int = 1) -> Scored:
+def score_system(experiment: Experiment, system: System, threads: int = 1) -> Scored:
+    """Fit the system unless it is cached, and score the held-out rows."""
     with threadpool_limits(threads):
-        fitter = _Fitter(experiment, system, threads)
-        record = fitter.record()
-        dataset, steps = experiment.dataset, record["steps"]
+        fitter, dataset = _Fitter(experiment, system, threads), experiment.dataset
+        steps = (fitted := fitter.fitted()).steps
         held = pd.concat([dataset.part("validation"), dataset.part("test")])
-        fused = [fitter.fused(step["inputs"], held) for step in steps]
+        fused = [fitter.fused(step.inputs, held) for step in steps]
         start = time.perf_counter()
-        scores = [classify(s["classifier"], rows) for s, rows in zip(steps, fused, strict=True)]
+        scores = [
+            s.classifier.log_probabilities(rows) for s, rows in zip(steps, fused, strict=True)
+        ]
         milliseconds = {system.title: 1000 * (time.perf_counter() - start) / len(held)}
-    for key in {part["key"] for step in steps for part in step["inputs"]}:
+    for key in {source.features for step in steps for source in step.inputs}:
         milliseconds[key] = encoder_milliseconds(fitter.results(key))
-    widths = [rows.shape[1] for rows in fused]
-    return Scored(class_scores(steps, scores), scores, record["notes"], widths, milliseconds)
+    final = class_scores([step.classes for step in steps], scores)
+    return Scored(final, scores, fitted.notes, [rows.shape[1] for rows in fused], milliseconds)
 
 
 class _Fitter:
     def __init__(self, experiment: Experiment, system: System, threads: int) -> None:
         self.experiment, self.system, self.threads = experiment, system, threads
+        self.recipe, self.dataset = experiment.recipe, experiment.dataset
         self.workspace = Workspace(experiment.workspace)
-        self.notes: list[str] = []
-        self._places = {row: at for at, row in enumerate(experiment.rows_for(system))}
-        self._sets: dict[str, ResultSet] = {}
+        self.results = cache(lambda key: ResultSet(self.workspace.results(key)))
+        self._notes: list[str] = []
+        self._positions = {row: index for index, row in enumerate(experiment.rows_for(system))}
         self._reduced: dict[str, np.ndarray] = {}
 
-    def record(self) -> Fitted:
+    def fitted(self) -> FittedSystem:
         key = self.experiment.system_key(self.system)
-        return unpack(self.workspace.cached("systems", key, "npz", self._fit))
+        return FittedSystem.from_bytes(self.workspace.cached("systems", key, "npz", self._fit))
 
-    def _fit(self) -> bytes:
-        dataset, recipe = self.experiment.dataset, self.experiment.recipe
-        if self.system.classifier == "head":
-            steps = [self._head(at) for at in range(len(dataset.steps))]
-        else:
-            steps, notes = fit_steps(dataset, recipe, self._learn)
-            self.notes += notes
-        for fitted, step in zip(steps, dataset.steps, strict=True):
-            branches = step.branches.values()
-            fitted["classes"] = [list(map(dataset.classes.index, names)) for names in branches]
-        return pack({"steps": steps, "notes": list(dict.fromkeys(self.notes))})
+    def fused(self, inputs: list[Input], rows: pd.DataFrame) -> np.ndarray:
+        positions = [self._positions[row] for row in stored_rows(rows)]
 
-    def fused(self, inputs: list[Fitted], rows: pd.DataFrame) -> np.ndarray:
-        places = [self._places[row] for row in stored_rows(rows)]
-
-        def read(part: Fitted) -> np.ndarray:
-            if part["id"] not in self._reduced:  # one read of the store serves every role
-                results, every = self.results(part["key"]), list(self._places)
-                self._reduced[part["id"]] = reduced(self.workspace, part, results, every)
-            return self._reduced[part["id"]][places]
+        def read(source: Input) -> np.ndarray:
+            if source.id not in self._reduced:  # one read of the store serves every role
+                results, every = self.results(source.features), list(self._positions)
+                self._reduced[source.id] = reduced(self.workspace, source, results, every)
+            return self._reduced[source.id][positions]
 
         return fuse(inputs, read)
 
-    def results(self, key: str) -> ResultSet:
-        return self._sets.setdefault(key, ResultSet(self.workspace.results(key)))
+    def _fit(self) -> bytes:
+        if self.system.classifier == "head":
+            steps = list(map(self._head, range(len(self.dataset.steps))))
+        else:
+            steps, notes = fit_steps(self.dataset, self.recipe, self._learn)
+            self._notes += notes
+        return FittedSystem(steps=steps, notes=list(dict.fromkeys(self._notes))).to_bytes()
 
-    def _learn(self, at: int, rows: pd.DataFrame, held: pd.DataFrame) -> tuple[Any, Scorer]:
+    def _learn(
+        self, step: int, rows: pd.DataFrame, held: pd.DataFrame
+    ) -> tuple[FittedStep, Scorer]:
         from lesion_core.learning.classifiers import fit_classifier
 
-        recipe, inputs = self.experiment.recipe, []
-        names = recipe.features_of(self.system)
+        inputs, names = [], self.recipe.features_of(self.system)
         for name, wanted in zip(
-            names, reductions(self.experiment, self.system, at, rows), strict=True
+            names, reductions(self.experiment, self.system, step, rows), strict=True
         ):
             reducer = reducer_of(wanted, partial(self.results(wanted.features).values, wanted.rows))
-            inputs.append({"id": wanted.key, "key": wanted.features, "reducer": reducer})
-            if wanted.settings.method in ("pca", "tsne-select") and (
-                width_of(reducer) < wanted.settings.size
-            ):
-                self.notes.append(
-                    f"{name}: {wanted.settings.method} kept as many components as the data "
-                    f"allow, fewer than {wanted.settings.size}."
+            inputs.append(Input(id=wanted.key, features=wanted.features, reducer=reducer))
+            method, size = wanted.settings.method, wanted.settings.size
+            if method in ("pca", "tsne-select") and reducer.width < size:
+                self._notes.append(
+                    f"{name}: {method} kept as many components as the data allow, "
+                    f"fewer than {size}."
                 )
         classifier = fit_classifier(
             self.system,
-            recipe.classifiers,
+            self.recipe.classifiers,
             (self.fused(inputs, rows), rows["target"].to_numpy(), balance.weights(rows)),
             (self.fused(inputs, held), held["target"].to_numpy()),
-            len(self.experiment.dataset.steps[at].branches),
-            recipe.training.seed,
+            len(self.dataset.steps[step].branches),
+            self.recipe.training.seed,
             self.threads,
         )
-        fitted = {"inputs": inputs, "classifier": classifier}
-        return fitted, lambda some: classify(classifier, self.fused(inputs, some))
+        fitted = self._step(step, inputs, classifier)
+        return fitted, lambda some: classifier.log_probabilities(self.fused(inputs, some))
 
-    def _head(self, at: int) -> Fitted:
-        """The learned network's own last layer. It may be older than some of the classes."""
-        (name,) = self.experiment.recipe.features_of(self.system)
-        key, learned = self.experiment.keys[name][at], self.experiment.heads[name][at]
-        branches, (weight, bias) = list(self.experiment.dataset.steps[at].branches), learned["head"]
+    def _head(self, step: int) -> FittedStep:
+        """The trained network's own last layer. It may be older than some of the classes."""
+        (name,) = self.recipe.features_of(self.system)
+        key, network = self.experiment.keys[name][step], self.experiment.networks[name][step]
+        assert network.head and network.branches
+        branches, (weight, bias) = list(self.dataset.steps[step].branches), network.head
         if len(bias) == 1:
             weight, bias = np.pad(weight, ((0, 0), (1, 0))), np.pad(bias, (1, 0))
-        kept = [n for n, branch in enumerate(learned["branches"]) if branch in branches]
-        targets = [branches.index(learned["branches"][n]) for n in kept]
+        kept = [n for n, branch in enumerate(network.branches) if branch in branches]
         if len(kept) < len(branches):
-            self.notes.append(f"{name} was learned before some classes came: use --relearn.")
-        layers = [[weight[:, kept], bias[kept]]]
-        classifier = {"kind": "layers", "layers": layers, "targets": targets}
-        inputs = [{"id": key, "key": key, "reducer": {}}]
-        return {"inputs": inputs, "classifier": classifier | {"branches": len(branches)}}
+            self._notes.append(f"{name} was trained before some classes came: use --relearn.")
+        classifier = DenseLayers(
+            layers=[[weight[:, kept], bias[kept]]],
+            targets=[branches.index(network.branches[n]) for n in kept],
+            branches=len(branches),
+        )
+        return self._step(step, [Input(id=key, features=key)], classifier)
+
+    def _step(self, step: int, inputs: list[Input], classifier: AnyClassifier) -> FittedStep:
+        branches = self.dataset.steps[step].branches.values()
+        classes = [list(map(self.dataset.classes.index, names)) for names in branches]
+        return FittedStep(inputs=inputs, classifier=classifier, classes=classes)

@@ -10,7 +10,7 @@ from pathlib import Path
 import platformdirs
 
 from lesion_core.errors import LesionError
-from lesion_core.machine.limits import file_system
+from lesion_core.machine.limits import file_system_type
 
 _SUBDIRS = {"checked", "converted", "libraries", "locks", "names", "prefect", "servers", "weights"}
 _IN_MEMORY = {"ramfs", "tmpfs"}
@@ -33,14 +33,14 @@ def cache_folder(*parts: str) -> Path:
     _close_cache(root, ours=not chosen)
     folder.mkdir(parents=True, exist_ok=True)
     if parts:
-        close_to_others(root / parts[0])
+        make_private(root / parts[0])
     return folder
 
 
 def database_folder(*parts: str) -> Path:
     """Like `cache_folder`, but on a local disk: SQLite's log fails on network file systems."""
     folder = cache_folder(*parts)
-    if file_system(folder) in _ON_NETWORK and not any(folder.glob("*.db")):
+    if file_system_type(folder) in _ON_NETWORK and not any(folder.glob("*.db")):
         folder = _spare_folder("/var/tmp").joinpath(*parts)
         folder.mkdir(parents=True, exist_ok=True)
     return folder
@@ -49,12 +49,12 @@ def database_folder(*parts: str) -> Path:
 def scratch_folder() -> Path:
     """A folder for large temporary files, avoiding a /tmp that counts against the memory limit."""
     for folder in map(Path, (tempfile.gettempdir(), "/var/tmp")):
-        if os.access(folder, os.W_OK) and file_system(folder) not in _IN_MEMORY:
+        if os.access(folder, os.W_OK) and file_system_type(folder) not in _IN_MEMORY:
             return folder
     return cache_folder()
 
 
-def close_to_others(path: Path) -> None:
+def make_private(path: Path) -> None:
     """Remove the permissions of the group and of other users, if the file system has any."""
     with suppress(OSError):
         if (mode := stat.S_IMODE(path.stat().st_mode)) & 0o077:
@@ -97,7 +97,7 @@ def _spare_folder(parent: str) -> Path:
     with suppress(OSError):
         folder.mkdir(0o700, exist_ok=True)
         if not folder.is_symlink() and folder.stat().st_uid == os.getuid():
-            close_to_others(folder)
+            make_private(folder)
             return folder
     raise LesionError(
         f"Cannot use {folder} as a cache. Set LESION_CACHE to a folder of your own on a local disk."
@@ -109,7 +109,7 @@ def _close_cache(root: Path, ours: bool) -> None:
     """Make private the cache folders that an earlier version left open."""
     names = set(os.listdir(root))
     for name in names & _SUBDIRS:
-        close_to_others(root / name)
+        make_private(root / name)
     # LESION_CACHE may name a folder with other uses, such as /tmp, which must stay open.
     if ours or (names <= _SUBDIRS and not root.stat().st_mode & stat.S_ISVTX):
-        close_to_others(root)
+        make_private(root)

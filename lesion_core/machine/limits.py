@@ -21,7 +21,7 @@ def _mounts(proc: Path) -> Iterator[_Mount]:
         yield _Mount(top, point, after[0], after[2].split(","))
 
 
-def file_system(path: Path, proc: Path = Path("/proc/self")) -> str | None:
+def file_system_type(path: Path, proc: Path = Path("/proc/self")) -> str | None:
     """The kind of file system that holds a path, such as "ext4" or "nfs"; None off Linux."""
     kinds = {mount.point: mount.kind for mount in _mounts(proc)}
     path = path.resolve()

@@ -1,14 +1,14 @@
-"""A rough guess at how long a job's images and networks will take, to print before it starts."""
+"""A rough guess at how long a run's images and networks will take, to print before it starts."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
 from lesion_core.encoders.spec import Extraction
-from lesion_core.extraction.passes import ExtractionPlan
-from lesion_core.job import Job
+from lesion_core.extraction.plan import ExtractionPlan
+from lesion_core.pipeline.plan import Plan
 from lesion_core.recipes.imaging import EDGE_SIZE
 
 if TYPE_CHECKING:
-    from lesion_core.learning.networks.training import Lesson
+    from lesion_core.learning.networks.task import TrainingTask
 
 # Milliseconds for 224x224 pixels on one core of a recent server.
 _COSTS = {"mobilenet": 4, "densenet121": 25, "resnet50": 35, "vgg16": 65, "vgg19": 80, "edges": 3}
@@ -16,7 +16,7 @@ _OTHER_COST, _IMAGING_COST = 50, 6
 _TRAINING_FACTOR, _GPU_FACTOR = 5, 40
 
 
-class Estimate(NamedTuple):
+class Duration(NamedTuple):
     """Milliseconds on one core."""
 
     imaging: float
@@ -26,53 +26,47 @@ class Estimate(NamedTuple):
         return (self.imaging / cores + self.networks / (gpus * _GPU_FACTOR or cores)) / 1000
 
 
-def estimate(job: Job) -> Estimate:
-    """If no network stops early. Fitting the classifiers is left out."""
-    recipe, work, lessons = job.recipe, job.first_pass(), []
+def estimate_duration(plan: Plan) -> Duration:
+    """It assumes that no network stops early, and leaves out fitting the classifiers."""
+    snapshot, recipe, work, tasks = plan.snapshot, plan.snapshot.recipe, plan.extraction, []
     learns = any(features.learn != "frozen" for features in recipe.features.values())
-    if job.trains and (learns or job.specs.learns_edges or recipe.balance.method == "augment"):
-        from lesion_core.learning.systems import Experiment
-
-        study = job.study()
-        lessons = study.edge_lessons() + study.network_lessons()
-        rows = [(file.content, 0) for file in job.files]
-        rows += [row for own in study.datasets for row in Experiment("", recipe, own, {}, {}).rows]
-        frozen = [
-            specs[0]
-            for name, specs in job.specs.features().items()
-            if recipe.features[name].learn == "frozen"
-        ]
+    if plan.trains and (
+        learns or snapshot.specs.trains_edges or recipe.balance.method == "augment"
+    ):
+        study, relearn, sets = plan.study, plan.request.relearn, snapshot.specs.features()
+        tasks = study.edge_tasks(relearn) + study.network_tasks(relearn)
+        rows = [(file.content, 0) for file in snapshot.files]
+        rows += [row for dataset in study.evaluated for row in study.experiment(dataset).rows]
+        frozen = [sets[name][0] for name in sets if recipe.features[name].learn == "frozen"]
         wanted = dict.fromkeys((spec.key for spec in frozen), rows)
-        work = ExtractionPlan(job.workspace, Extraction.of(frozen), job.files, wanted)
+        work = ExtractionPlan(snapshot.workspace, Extraction.of(frozen), snapshot.files, wanted)
     costs = {
         spec.key: _cost(spec.encoder.weights.architecture, spec.encoder.size) * spec.flips
         for spec in work.extraction.features
     }
     networks = sum(costs.get(key, 0) * count for key, count in work.needs().items())
-    networks += sum(lesson_cost(lesson) for lesson in lessons)
-    return Estimate(_IMAGING_COST * len(work.items), networks)
+    networks += sum(map(training_cost, tasks))
+    return Duration(_IMAGING_COST * len(work.items), networks)
 
 
-def lesson_cost(lesson: "Lesson") -> float:
-    """Milliseconds on one core to learn a stage, and then to run it on every image."""
+def training_cost(task: "TrainingTask") -> float:
+    """Milliseconds on one core to train a task's networks, and then to run them on every image."""
     from lesion_core.learning.dataset import with_targets
     from lesion_core.learning.hierarchy import folds
 
-    recipe, dataset = lesson.recipe, lesson.dataset
-    if lesson.masks:
+    recipe, dataset = task.recipe, task.dataset
+    if task.masks:
         cost = _cost("edges", (EDGE_SIZE, EDGE_SIZE))
-        views: float = len(lesson.masks) * recipe.segmentation.edge_epochs
+        views: float = len(task.masks) * recipe.segmentation.edge_epochs
     else:
-        cost = _cost(
-            lesson.start.architecture if lesson.start else "", recipe.features[lesson.name].size
-        )
+        cost = _cost(task.start.architecture if task.start else "", recipe.features[task.name].size)
         epochs = recipe.training.max_epochs * (1 - recipe.training.freeze)
         views = epochs * sum(
             len(fit)
-            for at, step in enumerate(dataset.steps)
-            for fit, _ in folds(dataset, recipe, at, with_targets(dataset.part("train"), step))
+            for index, step in enumerate(dataset.steps)
+            for fit, _ in folds(dataset, recipe, index, with_targets(dataset.part("train"), step))
         )
-    return cost * (_TRAINING_FACTOR * views + len(lesson.files))
+    return cost * (_TRAINING_FACTOR * views + len(task.files))
 
 
 def in_words(seconds: float) -> str:

@@ -1,212 +1,185 @@
-"""The part of a job that depends on labels: the split, learned stages, experiments, the model."""
+"""The part of the plan that depends on labels: the split, networks to train, and experiments."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
 import pandas as pd
 
-from lesion_core.catalog.identity import with_groups
-from lesion_core.catalog.join import Catalog
-from lesion_core.catalog.listing import File
+from lesion_core.catalog.identity import Grouping, Seen, SplitLedger, with_groups
+from lesion_core.catalog.masks import find_masks
 from lesion_core.encoders.spec import FACTS, Extraction, FeatureSpec, ViewSpec
 from lesion_core.errors import LesionError
-from lesion_core.extraction.passes import ExtractionPlan
+from lesion_core.extraction.plan import ExtractionPlan
 from lesion_core.extraction.specs import EDGE_BACKBONE
-from lesion_core.learning.dataset import (
-    Dataset,
-    class_summary,
-    classes_of,
-    grouping,
-    make_dataset,
-    paper_dataset,
-    split_images,
-)
-from lesion_core.learning.networks.training import Lesson, exposure, find_masks, has_leaked
+from lesion_core.extraction.trained import TrainingResult, read_trained
+from lesion_core.learning.dataset import Dataset, make_dataset, paper_dataset, split_images
+from lesion_core.learning.networks.task import TrainingTask
 from lesion_core.learning.reductions import TRAIN_VERSION
-from lesion_core.learning.referral import check_named, holds_malignancy, referred_classes
-from lesion_core.learning.split import Ledger, given_roles
+from lesion_core.learning.referral import holds_malignancy, referred_classes
 from lesion_core.learning.systems import Experiment, library_versions
-from lesion_core.recipes.schema import Recipe
 from lesion_core.store.keys import key_of
 from lesion_core.store.results import ResultSet, Row
+from lesion_core.use.snapshot import Snapshot
 
-if TYPE_CHECKING:
-    from lesion_core.job import Job
-
-
-def check_labels(catalog: Catalog, recipe: Recipe) -> None:
-    images = catalog.images
-    labelled = classes_of(images["label"], recipe.class_of) != ""
-    if not labelled.any():
-        labels = sorted(set(images["label"]) - {""})
-        hint = " ".join(catalog.notes[:2]) or "Give --labels CSV, or keep a folder to a class."
-        if labels:
-            hint = f"The labels are {labels[:10]}, and the recipe's are {list(recipe.classes)}."
-        raise LesionError(f"No image has a label to learn from. {hint}")
-    if catalog.unlinked:
-        raise LesionError(
-            "Many of these images show the same lesion, and without lesion ids a lesion would be "
-            f"both trained and tested on. Put {catalog.unlinked}, or give it as --metadata."
-        )
-    if images["label"][labelled].nunique() < 2:
-        raise LesionError(
-            f"Training needs two classes, and all are {images['label'][labelled].iloc[0]}."
-        )
-    classes = list(class_summary(images["label"], recipe)["classes"])
-    check_named(classes, recipe.classes, recipe.refer.classes)
-    if (images["split"] != "").any():
-        given_roles(with_groups(images, {})[labelled])
-    for system in recipe.systems:
-        if system.classifier.startswith("sklearn."):
-            from lesion_core.learning.classifiers import try_estimator
-
-            try_estimator(system)
+_REFIT = "-refit"
 
 
+@dataclass(frozen=True)
 class Study:
-    def __init__(self, job: "Job") -> None:
-        self.job, self.workspace, self.recipe, self.specs = (
-            job,
-            job.workspace,
-            job.recipe,
-            job.specs,
-        )
-        images = job.catalog.images
-        self.facts = ResultSet(self.workspace.results(FACTS)).by_content()
-        self.fingerprints = {content: row["fingerprint"] for content, row in self.facts.items()}
-        # An image that was set aside can still be the link between two others.
-        images = with_groups(images, self.fingerprints)
-        self.images = images[~images["content"].isin(list(job.set_aside))]
-        self.ledger = Ledger(self.workspace, self.recipe.split)
-        self.split = split_images(self.images, self.recipe, self.ledger.roles)
-        self.dataset = make_dataset(self.split, self.recipe)
-        self.datasets = [self.dataset]
-        everything = replace(self.dataset, rows=self.dataset.rows.assign(role="train"))
-        self.refit_datasets = [everything] if self.recipe.refit else []
-        if self.recipe.paper.compare:
-            self.datasets.append(paper_dataset(self.dataset, self.split, self.recipe))
+    """The grouped and split images of a snapshot. Its methods only read the store."""
 
-    def edge_lessons(self) -> list[Lesson]:
-        if not self.specs.learns_edges or self._is_learned(key := self.specs.edges_key()):
+    snapshot: Snapshot
+    facts: dict[str, dict[str, Any]]  # the stored rows, by content
+    fingerprints: dict[str, bytes]
+    images: pd.DataFrame  # all usable ones, with their groups
+    split: pd.DataFrame  # those that have a class, with their roles
+    ledger: SplitLedger
+    dataset: Dataset  # the leak-free one
+    paper: Dataset | None  # under a paper's protocol, if that is asked for
+    refit: Dataset | None  # with every image in training, if that is asked for
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "Study":
+        recipe, facts = snapshot.recipe, ResultSet(snapshot.workspace.results(FACTS)).by_content()
+        prints = {content: row["fingerprint"] for content, row in facts.items()}
+        # Grouping comes first: an image that was set aside can still link two others.
+        images = snapshot.usable(with_groups(snapshot.catalog().images, prints))
+        ledger = SplitLedger(snapshot.workspace, recipe.split)
+        split = split_images(images, recipe, ledger.roles)
+        dataset = make_dataset(split, recipe)
+        paper = paper_dataset(dataset, split, recipe) if recipe.paper.compare else None
+        refit = replace(dataset, rows=dataset.rows.assign(role="train")) if recipe.refit else None
+        return cls(snapshot, facts, prints, images, split, ledger, dataset, paper, refit)
+
+    @property
+    def evaluated(self) -> list[Dataset]:
+        """The datasets that have test rows, the leak-free one first."""
+        return list(filter(None, [self.dataset, self.paper]))
+
+    @property
+    def datasets(self) -> list[Dataset]:
+        return list(filter(None, [self.dataset, self.paper, self.refit]))
+
+    def edge_tasks(self, relearn: bool) -> list[TrainingTask]:
+        """The edge network's training task, unless it is pinned or not wanted."""
+        specs, collection = self.snapshot.specs, self.snapshot.collection
+        if not specs.trains_edges or (self._is_pinned(key := specs.edges_key()) and not relearn):
             return []
-        collection = self.job.collection
-        urls = [collection.find(place) for place in collection.setup.masks]
-        if None in urls:
-            missing = collection.setup.masks[urls.index(None)].url
+        urls = {place.url: collection.find(place) for place in collection.setup.masks}
+        for missing in (url for url in urls if urls[url] is None):
             raise LesionError(f"The masks in {missing} are missing. Give --masks, or forget them.")
-        masks = find_masks(list(map(str, urls)), self.split[self.split["role"] == "train"])
-        view = ViewSpec(kind="whole", enhanced=False, imaging=self.recipe.imaging, outline=None)
-        seen = exposure(self.split[self.split["role"] == "train"])
-        return [self._lesson(key, "edges", self.dataset, view, EDGE_BACKBONE, seen, masks)]
+        train = self.split[self.split["role"] == "train"]
+        view = ViewSpec(kind="whole", enhanced=False, imaging=specs.recipe.imaging, outline=None)
+        task = self._task(key, "edges", self.dataset, view, EDGE_BACKBONE, train)
+        return [replace(task, masks=find_masks(list(map(str, urls.values())), train))]
 
-    def network_lessons(self) -> list[Lesson]:
-        found = {}
-        for dataset in self.datasets + self.refit_datasets:
-            for name, features in self.recipe.features.items():
-                if features.learn == "frozen" or (view := self.specs.view(name)) is None:
+    def network_tasks(self, relearn: bool) -> list[TrainingTask]:
+        """The training tasks of the encoders that are not frozen, and not pinned yet."""
+        specs, tasks = self.snapshot.specs, {}
+        for dataset in self.datasets:
+            for name, features in specs.recipe.features.items():
+                if features.learn == "frozen" or (view := specs.view(name)) is None:
                     continue
-                key = self.specs.network_key(name, self._apart(dataset))
-                if not self._is_learned(key):
-                    seen = exposure(self.split if dataset is self.dataset else self.split[:0])
-                    found[key] = self._lesson(key, name, dataset, view, features.encoder, seen)
-        return list(found.values())
+                key = specs.network_key(name, self._namespace(dataset))
+                if relearn or not self._is_pinned(key):
+                    seen = self.split if dataset is self.dataset else self.split[:0]
+                    tasks[key] = self._task(key, name, dataset, view, features.encoder, seen)
+        return list(tasks.values())
 
-    def lessons_used(self) -> list[dict[str, Any]]:
-        """The records of the learned stages behind the leak-free systems."""
-        names = [name for name, own in self.recipe.features.items() if own.learn != "frozen"]
-        keys = [self.specs.network_key(name) for name in names]
-        keys += [self.specs.edges_key()] if self.specs.learns_edges else []
-        return list(filter(None, map(self.specs.lesson, keys)))
-
-    def experiments(self) -> list[Experiment]:
-        """The leak-free one first."""
-        return list(map(self._experiment, self.datasets))
-
-    def refits(self) -> list[Experiment]:
-        """The leak-free experiment with every labelled image in training, if that is asked for."""
-        return list(map(self._experiment, self.refit_datasets))
-
-    def files_of(self, rows: pd.DataFrame) -> list[File]:
-        """One for each content, in the order in which they were stored: it reads each part once."""
-        wanted = set(rows["content"])
-        return list({f.content: f for f in self.job.files if f.content in wanted}.values())
+    def trained_networks(self) -> list[TrainingResult]:
+        """Those behind the leak-free systems."""
+        specs, sets = self.snapshot.specs, self.snapshot.recipe.features
+        keys = [specs.network_key(name) for name in sets if sets[name].learn != "frozen"]
+        keys += [specs.edges_key()] if specs.trains_edges else []
+        return [result for key in keys if (result := read_trained(specs.workspace, key))]
 
     def features(self, dataset: Dataset) -> dict[str, list[FeatureSpec]]:
-        return self.specs.features(self._apart(dataset))
+        return self.snapshot.specs.features(self._namespace(dataset))
 
-    def second_pass(self) -> ExtractionPlan:
+    def experiment(self, dataset: Dataset) -> Experiment:
+        specs, keys, networks = self.snapshot.specs, {}, {}
+        for name, by_step in self.features(dataset).items():
+            keys[name] = [by_step[step % len(by_step)].key for step in range(len(dataset.steps))]
+            if specs.recipe.features[name].learn != "frozen":
+                key = specs.network_key(name, self._namespace(dataset))
+                networks[name] = (
+                    result.networks if (result := read_trained(specs.workspace, key)) else []
+                )
+        return Experiment(specs.workspace.url, specs.recipe, dataset, keys, networks)
+
+    def extraction(self) -> ExtractionPlan:
         """Augmented views of training images, and features that only some images need."""
         rows: dict[str, list[Row]] = {}
-        for experiment in self.experiments() + self.refits():
-            for key, wanted in experiment.wanted().items():
+        specs = []
+        for dataset in self.datasets:
+            specs += [spec for by_step in self.features(dataset).values() for spec in by_step]
+            for key, wanted in self.experiment(dataset).wanted().items():
                 rows[key] = rows.get(key, []) + wanted
-        sets = (self.features(dataset) for dataset in self.datasets + self.refit_datasets)
-        specs = [spec for features in sets for own in features.values() for spec in own]
-        return ExtractionPlan(self.workspace, Extraction.of(specs), self.job.files, rows)
+        return ExtractionPlan(
+            self.snapshot.workspace, Extraction.of(specs), self.snapshot.files, rows
+        )
 
     def evaluated_id(self) -> str:
-        recipe = self.recipe.model_dump(
-            mode="json", exclude={"refit": True, "features": {"__all__": {"encoder"}}}
+        """The id of the model that is scored on the test lesions: a hash of all that shapes it."""
+        recipe, labels = self.snapshot.recipe, self.snapshot.recipe.classes
+        exclude: Any = {"refit": True, "features": {"__all__": {"encoder"}}}
+        data = [(dataset.key, self.experiment(dataset).keys) for dataset in self.evaluated]
+        usual = (
+            recipe.model_dump(mode="json", exclude=exclude),
+            data,
+            Grouping.of(self.split)._asdict(),
         )
-        data = [(experiment.dataset.key, experiment.keys) for experiment in self.experiments()]
-        return key_of(TRAIN_VERSION, recipe, data, grouping(self.split), *self._unusual())[:12]
-
-    def _unusual(self) -> list[Any]:
-        """What else shapes the model. Each counts only where it applies, so the usual model keeps
-        its id from release to release."""
-        recipe, labels = self.recipe, self.recipe.classes
-        referred = referred_classes(self.dataset.classes, labels, recipe.refer.classes)
-        unknown = [name for name in referred if not holds_malignancy(name, labels.get(name, []))]
-        libraries = [version for system in recipe.systems for version in library_versions(system)]
-        return list(filter(None, [unknown, libraries, self.workspace.marker.get("revision")]))
+        # These count only where they apply, so the usual model keeps its id across releases.
+        referred = referred_classes(self.dataset.classes, labels, recipe.refer)
+        unusual = (
+            [name for name in referred if not holds_malignancy(name, labels)],
+            [version for system in recipe.systems for version in library_versions(system)],
+            self.snapshot.workspace.marker.get("revision"),
+        )
+        return key_of(TRAIN_VERSION, *usual, *filter(None, unusual))[:12]
 
     def model_id(self) -> str:
-        return self.evaluated_id() + ("-refit" if self.recipe.refit else "")
+        return self.evaluated_id() + (_REFIT if self.refit else "")
 
     def is_trained(self) -> bool:
         name = self.model_id()
-        cards = [f"models/{own}/model.json" for own in (name, name.removesuffix("-refit"))]
-        return all(map(self.workspace.exists, [*cards, f"reports/{name}/metrics.json"]))
+        cards = [f"models/{model}/model.json" for model in (name, evaluated_id_of(name))]
+        return all(map(self.snapshot.workspace.exists, [*cards, f"reports/{name}/metrics.json"]))
 
-    def pending(self) -> list[str]:
+    def pending(self, relearn: bool) -> list[str]:
         """In words, the work that is left, as far as it can be known yet."""
-        if lessons := self.edge_lessons() or self.network_lessons():
-            return [f"learn {lesson.name}" for lesson in lessons] + [
-                "extract its features",
-                "train",
-            ]
-        work = [f"{count} images: {why}" for why, count in self.second_pass().reasons().items()]
+        if tasks := self.edge_tasks(relearn) or self.network_tasks(relearn):
+            return [*(f"learn {task.name}" for task in tasks), "extract its features", "train"]
+        work = [f"{count} images: {why}" for why, count in self.extraction().reasons().items()]
         return work + ([] if self.is_trained() else ["train: no model has these labels and recipe"])
 
-    def conclude(self) -> dict[str, Any]:
-        from lesion_core.pipeline.promotion import conclude
-
-        return conclude(self)
-
-    def _apart(self, dataset: Dataset) -> str | None:
-        """What sets a dataset's networks apart from those behind the leak-free figures."""
+    def _namespace(self, dataset: Dataset) -> str | None:
         return dataset.key if dataset.paper else None if dataset is self.dataset else "refit"
 
-    def _experiment(self, dataset: Dataset) -> Experiment:
-        keys, heads = {}, {}
-        for name, specs in self.features(dataset).items():
-            keys[name] = [specs[at % len(specs)].key for at in range(len(dataset.steps))]
-            if self.recipe.features[name].learn != "frozen":
-                lesson = self.specs.lesson(self.specs.network_key(name, self._apart(dataset)))
-                heads[name] = lesson["steps"] if lesson else []
-        return Experiment(self.workspace.url, self.recipe, dataset, keys, heads)
-
-    def _is_learned(self, key: str) -> bool:
-        if self.job.request.relearn and key not in self.job.relearned:
-            return False
-        if (lesson := self.specs.lesson(key)) is None or has_leaked(lesson, self.split):
+    def _is_pinned(self, key: str) -> bool:
+        """Whether a trained network exists and may still be used."""
+        result = read_trained(self.snapshot.workspace, key)
+        if result is None or result.seen.leaks_into(self.split):
             return False
         branches = set(self.dataset.steps[0].branches)  # the labels may all have been replaced
-        return len(branches.intersection(lesson["steps"][0].get("branches", branches))) > 1
+        return len(branches.intersection(result.networks[0].branches or branches)) > 1
 
-    def _lesson(
-        self, key: str, name: str, dataset: Dataset, view: ViewSpec, encoder: str, *rest: Any
-    ) -> Lesson:
-        files = {file.content: file for file in self.job.files}
-        start, url = self.specs.weights.get(encoder), self.workspace.url
-        return Lesson(key, name, url, self.recipe, dataset, view, start, files, *rest)
+    def _task(
+        self,
+        key: str,
+        name: str,
+        dataset: Dataset,
+        view: ViewSpec,
+        encoder: str,
+        seen: pd.DataFrame,
+    ) -> TrainingTask:
+        specs, files = self.snapshot.specs, {file.content: file for file in self.snapshot.files}
+        url, start = specs.workspace.url, specs.weights.get(encoder)
+        return TrainingTask(
+            key, name, url, specs.recipe, dataset, view, start, files, Seen.groups(seen)
+        )
+
+
+def evaluated_id_of(model: str) -> str:
+    """For a refit model, its predecessor; else the model itself."""
+    return model.removesuffix(_REFIT)

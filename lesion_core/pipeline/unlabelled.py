@@ -1,36 +1,31 @@
-"""Predictions of the current model for the workspace's images that have no label."""
+"""The current model's predictions for the workspace's images that have no label."""
 
-from typing import Any
+import pandas as pd
 
-from lesion_core.extraction.passes import ExtractionPlan
-from lesion_core.job import Job
-from lesion_core.store.history import History
+from lesion_core.catalog.listing import File
+from lesion_core.extraction.plan import ExtractionPlan
+from lesion_core.pipeline.outcome import Outcome
 from lesion_core.use.model import Model
+from lesion_core.use.outputs import UNLABELLED, OutputFile, inputs_of, is_predictions
 from lesion_core.use.prediction import predict_files
-
-FILE = "predictions/unlabelled.csv"
-
-
-def _unlabelled(job: Job) -> tuple[Model | None, Any]:
-    current, images = History(job.workspace).current, job.catalog.images
-    rows = images[(images["label"] == "") & ~images["content"].isin(list(job.set_aside))]
-    return Model(job.workspace.models.url_of(current)) if current else None, rows
+from lesion_core.use.snapshot import Snapshot
 
 
-def current_model_pass(job: Job) -> ExtractionPlan:
+def plan_unlabelled(snapshot: Snapshot, model: Model) -> ExtractionPlan:
     """The current model may need other features than the recipe does now."""
-    model, rows = _unlabelled(job)
-    files = [job.listing.files[at] for at in rows.index] if model else []
-    return ExtractionPlan(
-        job.workspace, model.extraction if model else job.specs.extraction(), files
-    )
+    return ExtractionPlan(snapshot.workspace, model.extraction, _unlabelled(snapshot)[0])
 
 
-def write_predictions(job: Job) -> dict[str, Any]:
-    model, rows = _unlabelled(job)
-    if model is None:
-        return {}
-    files = [job.listing.files[at] for at in rows.index]
-    predictions = predict_files(model, files, rows, job.workspace)
-    job.workspace.write(FILE, predictions.csv())
-    return {"predictions": job.workspace.url_of(FILE), "predicted": len(predictions.files)}
+def predict_unlabelled(snapshot: Snapshot, model: Model) -> Outcome:
+    workspace = snapshot.workspace
+    inputs = inputs_of((), workspace)
+    target = OutputFile(workspace.url_of(UNLABELLED), is_predictions, inputs, overwrite=False)
+    predictions = predict_files(model, *_unlabelled(snapshot), workspace)
+    target.write(predictions.csv())
+    return {"predictions": target.url, "predicted": len(predictions.files)}
+
+
+def _unlabelled(snapshot: Snapshot) -> tuple[list[File], pd.DataFrame]:
+    images, files = snapshot.usable(snapshot.catalog().images), snapshot.collection.listing.files
+    rows = images[images["label"] == ""]
+    return [files[index] for index in rows.index], rows

@@ -7,7 +7,7 @@ import copy
 import json
 import os
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
@@ -30,6 +30,30 @@ class Changes:
     encoders: Sequence[str] = ()
     swaps: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        recipe: str | os.PathLike[str] | None = None,
+        encoders: Iterable[str] | None = None,
+        swap: Mapping[str, str] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        classifier: Any = None,
+        precision: str | None = None,
+        paper_protocol: bool | None = None,
+        refit: bool | None = None,
+    ) -> "Changes":
+        """From the keywords of `lesionflow.run`. The last four each stand for one setting."""
+        systems = None if classifier is None else [system_for(classifier)]
+        shortcuts = {
+            "precision": precision,
+            "paper.compare": paper_protocol,
+            "refit": refit,
+            "systems": systems,
+        }
+        settings = dict(settings or {}) | {k: v for k, v in shortcuts.items() if v is not None}
+        names = [encoders] if isinstance(encoders, str) else list(encoders or ())
+        return cls(os.fspath(recipe) if recipe else None, names, swap or {}, settings)
 
     def apply(self, remembered: Values | None) -> Values:
         fresh = self.recipe or remembered is None
@@ -57,20 +81,19 @@ def read_recipe(name: str) -> Values:
         values = {"name": path.stem} | tomllib.loads(path.read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise LesionError(f"{path} is not valid TOML: {error}") from error
+    if (base := values.pop("features_from", None)) is not None:
+        if base not in list(BUILT_IN):
+            raise LesionError(f"Recipe: features_from: must be one of {', '.join(BUILT_IN)}")
+        values["features"] = _merged(_features(read_recipe(base)), values.get("features", {}))
     parse_recipe(values)
     _anchor_files(values, path.absolute().parent)
     return values
 
 
 def parse_recipe(values: Values) -> Recipe:
-    values = dict(values)
-    defaults, features = values.pop("defaults", {}), values.get("features")
-    if not isinstance(defaults, dict):
-        raise LesionError("Recipe: defaults: must be a table of feature settings")
-    if isinstance(features, dict):
-        values["features"] = {
-            name: _merged({"encoder": name} | defaults, own) for name, own in features.items()
-        }
+    if isinstance(values.get("features"), dict):
+        values = values | {"features": _features(values)}
+    values = {key: value for key, value in values.items() if key != "defaults"}
     try:
         recipe = Recipe.model_validate(values)
     except ValidationError as error:
@@ -101,10 +124,18 @@ def system_for(estimator: Any) -> Values:
     return {"classifier": f"{module}.{kind.__name__}", "options": options}
 
 
-def _merged(base: Any, own: Any) -> Any:
-    if isinstance(base, dict) and isinstance(own, dict):
-        return base | {key: _merged(base.get(key), value) for key, value in own.items()}
-    return own
+def _features(values: Values) -> Values:
+    """Each set of features, with the recipe's `[defaults]` filled in."""
+    if not isinstance(defaults := values.get("defaults", {}), dict):
+        raise LesionError("Recipe: defaults: must be a table of feature settings")
+    sets = values["features"]
+    return {name: _merged({"encoder": name} | defaults, sets[name]) for name in sets}
+
+
+def _merged(base: Any, changes: Any) -> Any:
+    if isinstance(base, dict) and isinstance(changes, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in changes.items()}
+    return changes
 
 
 def _explain(error: Any) -> str:
@@ -128,11 +159,11 @@ def _anchor_files(values: Values, folder: Path) -> None:
     """Make paths to weights absolute, so that they hold wherever a later run starts."""
     for name, settings in parse_recipe(values).features.items():
         if is_file(settings.encoder):
-            architecture, at, path = settings.encoder.rpartition("@")
+            architecture, mark, path = settings.encoder.rpartition("@")
             if not architecture.startswith("timm:"):
-                architecture, at, path = "", "", settings.encoder
+                architecture, mark, path = "", "", settings.encoder
             path = os.path.abspath(folder / Path(path).expanduser())
-            values["features"][name]["encoder"] = architecture + at + path
+            values["features"][name]["encoder"] = architecture + mark + path
 
 
 def _replace_encoders(values: Values, encoders: Sequence[str]) -> None:
@@ -172,8 +203,8 @@ def _swap(values: Values, old: str, new: str) -> None:
         system["features"] = [names[name] for name in system.get("features", [])]
     members = [system.pop("members", []) for system in values["systems"]]
     retitled = dict(zip(titles, (s.title for s in parse_recipe(values).systems), strict=True))
-    for system, own in zip(values["systems"], members, strict=True):
-        system["members"] = [retitled[title] for title in own]
+    for system, old_titles in zip(values["systems"], members, strict=True):
+        system["members"] = [retitled[title] for title in old_titles]
 
 
 def _set(values: Values, key: str, value: Any) -> None:

@@ -153,6 +153,8 @@ class Training(Section):
 class Refer(Section):
     sensitivity: Share = 0.95
     classes: list[str] = Field(default=[])
+    # Left out of dumps when it is empty, so that the ids of models without it stay.
+    benign: list[str] = Field(default=[], exclude_if=lambda names: not names)
 
 
 class Paper(Section):
@@ -198,7 +200,7 @@ class Recipe(Section):
         return system.features or [n for n, f in self.features.items() if f.learn == "frozen"]
 
     @property
-    def kept(self) -> list[str]:
+    def stored_features(self) -> list[str]:
         """The names of the feature sets that are stored for every image."""
         # A set that only its head reads is for held-out images alone, unless there is no other set.
         fitted = (s for s in self.systems if s.classifier not in ("head", "ensemble"))

@@ -1,14 +1,18 @@
 """The report's charts, as SVG."""
 
 import io
+import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from lesion_core.evaluation.results import Curve
+from lesion_core.report.summary import FeatureMap, Report
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#d55e00", "#0072b2", "#009e73", "#e69f00", "#56b4e9", "#cc79a7", "#444444", "#b8a900")
@@ -26,28 +30,29 @@ _STYLE: Any = {
 _MOST_CLASSES = 30
 
 
-def charts(metrics: dict[str, Any]) -> dict[str, bytes]:
+def charts(report: Report) -> dict[str, bytes]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser's fonts draw the text
-        return {name: _svg(axes) for name, axes in _drawn(metrics)}
+        return {name: _svg(axes) for name, axes in _drawn(report)}
 
 
-def _drawn(metrics: dict[str, Any]) -> Iterator[tuple[str, Axes]]:
-    chosen, classes = metrics["chosen"], metrics["classes"]
-    colours = {name: _COLOURS[at % len(_COLOURS)] for at, name in enumerate(classes)}
-    if len(classes) <= _MOST_CLASSES:
-        yield "confusion", _confusion(np.array(chosen["test"]["confusion"]), classes)
-    curves = chosen["curves"]
-    yield "roc", _lines(curves["roc"], colours, "1 - specificity", "Sensitivity", diagonal=True)
-    yield "precision-recall", _lines(curves["precision_recall"], colours, "Recall", "Precision")
+def _drawn(report: Report) -> Iterator[tuple[str, Axes]]:
+    curves, colours = report.chosen.curves, _colours(report.classes)
+    if len(report.classes) <= _MOST_CLASSES:
+        yield "confusion", _confusion(np.array(report.chosen.test.confusion), report.classes)
+    yield "roc", _lines(curves.roc, colours, "1 - specificity", "Sensitivity", diagonal=True)
+    yield "precision-recall", _lines(curves.precision_recall, colours, "Recall", "Precision")
     calibration = _lines({}, {}, "Stated probability", "Share correct", diagonal=True)
-    calibration.plot(*curves["calibration"], "o-", color=_COLOURS[1])
+    calibration.plot(*curves.calibration, "o-", color=_COLOURS[1])
     yield "calibration", calibration
-    yield "map", _map(metrics["map"], colours)
-    if steps := metrics["systems"][0]["steps"]:
-        own = {step["name"]: list(step["roc"].values())[-1] for step in steps if step["roc"]}
-        shades = {name: _COLOURS[at % len(_COLOURS)] for at, name in enumerate(own)}
-        yield "roc-steps", _lines(own, shades, "1 - specificity", "Sensitivity", diagonal=True)
+    yield "map", _map(report.map, colours)
+    if steps := report.systems[0].steps:
+        roc = {step.name: list(step.roc.values())[-1] for step in steps if step.roc}
+        yield "roc-steps", _lines(roc, _colours(roc), "1 - specificity", "Sensitivity", True)
+
+
+def _colours(names: Iterable[str]) -> dict[str, str]:
+    return dict(zip(names, itertools.cycle(_COLOURS)))
 
 
 def _axes(left: float = 0.14, bottom: float = 0.13) -> Axes:
@@ -65,7 +70,7 @@ def _short(name: str) -> str:
 
 
 def _lines(
-    curves: dict[str, Any], colours: dict[str, str], across: str, up: str, diagonal: bool = False
+    curves: dict[str, Curve], colours: dict[str, str], across: str, up: str, diagonal: bool = False
 ) -> Axes:
     axes = _axes()
     if diagonal:
@@ -96,9 +101,9 @@ def _confusion(counts: np.ndarray, classes: list[str]) -> Axes:
     return axes
 
 
-def _map(points: dict[str, Any], colours: dict[str, str]) -> Axes:
+def _map(images: FeatureMap, colours: dict[str, str]) -> Axes:
     axes = _axes(0.02, 0.16)
-    places, labels = np.array(points["points"]), np.array(points["labels"])
+    places, labels = np.array(images.points), np.array(images.labels)
     dots = [
         axes.plot(*places[labels == name].T, ".", color=colour, markersize=4, alpha=0.8)[0]
         for name, colour in colours.items()

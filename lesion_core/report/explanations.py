@@ -1,7 +1,5 @@
 """The page that `lesion predict --report` writes: why the model said what it said."""
 
-from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import cv2
@@ -12,47 +10,56 @@ from lesion_core.errors import UnreadableFile, UnreadableImage
 from lesion_core.extraction.compute import Extractor, ImageCache
 from lesion_core.imaging.enhance import enhance
 from lesion_core.imaging.views import resize, view
-from lesion_core.job import Job, Request
-from lesion_core.learning.decision import adjusted
-from lesion_core.learning.inference import fuse, reduce, squared_distances, unit_rows
+from lesion_core.learning.fitted import fuse
+from lesion_core.learning.maths import squared_distances, unit_rows
 from lesion_core.machine.limits import cores
 from lesion_core.recipes.imaging import Imaging
 from lesion_core.report.pages import render, thumbnail
+from lesion_core.store.guard import Inputs
+from lesion_core.store.locations import Location, absolute
 from lesion_core.store.results import ResultSet
 from lesion_core.store.workspace import Workspace
 from lesion_core.use.model import Model
-from lesion_core.use.outputs import FLAGS
+from lesion_core.use.outputs import FLAGS, OutputFile, is_explanations
 from lesion_core.use.prediction import Predictions, Progress
+from lesion_core.use.snapshot import Snapshot
 
 MOST_IMAGES = 100
-_GRID, _SIMILAR = 4, 4
+_GRID, _SIMILAR, _NO_INPUTS = 4, 4, Inputs()
 _FAINT = 0.1  # in log odds: a map of smaller changes stays dim
 
 
-def explanation_page(
-    predictions: Predictions, workspace: Workspace | None, progress: Progress | None = None
-) -> bytes:
+def page_beside(table: Location, overwrite: bool, inputs: Inputs = _NO_INPUTS) -> OutputFile:
+    """The page that goes with a table of predictions."""
+    url = absolute(table).removesuffix(".csv") + ".html"
+    return OutputFile(url, is_explanations, inputs, overwrite)
+
+
+def explanation_page(predictions: Predictions, progress: Progress | None = None) -> bytes:
+    workspace = predictions.workspace
     model, columns = predictions.model, predictions.columns()
     extractor = Extractor(model.extraction, [model.folder.url], cores())
     extractor.load(model.extraction.encoders)
     library = _Library(model, workspace) if workspace else None
     probabilities = np.column_stack(list(columns.values())[2 : 2 + len(model.classes)])
     files, decisions, cards = predictions.files[:MOST_IMAGES], predictions.answer.decisions, []
-    for at, file in enumerate(files):
+    for index, file in enumerate(files):
         cache = ImageCache(file)
         outlines = [extractor.outline(cache, spec) for spec in model.extraction.outlines]
         raw = cache.picture(model.extraction.features[0].view.imaging.size).pixels
         values = _features(extractor, cache, [raw, *_blurred(raw)])
-        support = adjusted(model.rule, model.scores(values))[:, decisions[at]]
+        support = model.rule.adjusted(model.scores(values))[:, decisions[index]]
         odds = support - np.log1p(-np.exp(support).clip(max=1 - 1e-12))
-        flags = [name.replace("_", " ") for name in FLAGS if name in columns and columns[name][at]]
+        flags = [
+            name.replace("_", " ") for name in FLAGS if name in columns and columns[name][index]
+        ]
         cards.append(
             {
-                "image": predictions.ids[at],
-                "prediction": columns["prediction"][at],
-                "flags": flags + [f"doubtful mask: {own.doubt}" for own in outlines if own.doubt],
+                "image": predictions.ids[index],
+                "prediction": columns["prediction"][index],
+                "flags": flags + [f"doubtful mask: {doubt}" for _, doubt in outlines if doubt],
                 "probabilities": sorted(
-                    zip(model.classes, probabilities[at], strict=True), key=lambda pair: -pair[1]
+                    zip(model.classes, probabilities[index], strict=True), key=lambda pair: -pair[1]
                 ),
                 "pictures": {
                     "contour": thumbnail(raw, outlines[0].contour if outlines else None),
@@ -62,7 +69,7 @@ def explanation_page(
             }
         )
         if progress:
-            progress(at + 1, len(files))
+            progress(index + 1, len(files))
     return render("predictions.html", model=model, cards=cards, total=len(predictions.files))
 
 
@@ -90,8 +97,8 @@ def _features(
     for key, spec in extractor.features.items():
         settings = spec.view
         contour = cache.outlines[settings.outline.key].contour if settings.outline else None
-        shown = (enhance(own, settings.imaging) if settings.enhanced else own for own in images)
-        pixels = np.stack([view(own, settings.kind, spec.encoder.size, contour) for own in shown])
+        shown = (enhance(i, settings.imaging) if settings.enhanced else i for i in images)
+        pixels = np.stack([view(i, settings.kind, spec.encoder.size, contour) for i in shown])
         values[key] = extractor.encode(spec, pixels)
     return values
 
@@ -108,25 +115,22 @@ class _Library:
     """The workspace's images that the model trained on, in the model's own reduced features."""
 
     def __init__(self, model: Model, workspace: Workspace) -> None:
-        job = Job(workspace, Request("train"))
-        self.model, self.inputs = model, model.parameters["members"][0]["steps"][0]["inputs"]
-        sets = {p["key"]: ResultSet(workspace.results(model.keys[p["key"]])) for p in self.inputs}
-        images = job.catalog.images.assign(file=job.listing.files).drop_duplicates("content")
-        trained = model.has_seen([(content,) for content in images["content"]], roles=["train"])
-        stored = [all((c, 0) in own.index() for own in sets.values()) for c in images["content"]]
+        snapshot = Snapshot.read(workspace)
+        self.keys, self.inputs = model.keys, model.parameters.members[0].steps[0].inputs
+        sets = {i.id: ResultSet(workspace.results(self.keys[i.features])) for i in self.inputs}
+        images = snapshot.catalog().images.assign(file=snapshot.collection.listing.files)
+        images = images.drop_duplicates("content")
+        trained = model.seen.has_seen(images["content"].tolist(), roles=["train"])
+        stored = [all((c, 0) in s.index() for s in sets.values()) for c in images["content"]]
         self.images = images[trained & stored]
-        rows: Sequence[Any] = [(content, 0) for content in self.images["content"]]
-        self.values = fuse(
-            self.inputs,
-            lambda part: sets[part["key"]].values(rows, partial(reduce, part["reducer"])),
-        )
+        rows = [(content, 0) for content in self.images["content"]]
+        self.values = fuse(self.inputs, lambda i: sets[i.id].values(rows, i.reducer.transform))
 
     def similar(self, values: dict[str, np.ndarray]) -> list[dict[str, Any]]:
         if self.images.empty:
             return []
-        keys = self.model.keys
-        own = fuse(self.inputs, lambda part: reduce(part["reducer"], values[keys[part["key"]]][:1]))
-        order = np.argsort(squared_distances(own, unit_rows(self.values))[0])[:_SIMILAR]
+        query = fuse(self.inputs, lambda i: i.reducer.transform(values[self.keys[i.features]][:1]))
+        order = np.argsort(squared_distances(query, unit_rows(self.values))[0])[:_SIMILAR]
         rows = self.images.iloc[order].to_dict("records")
         return [row | {"picture": _picture(row["file"])} for row in rows]
 

@@ -1,12 +1,14 @@
 """Sentences that both the terminal and the report use."""
 
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lesion_core.learning.referral import ClassSummary
 
 _MOST_CLASSES = 30
 
 
-def classes_in_words(summary: dict[str, Any]) -> list[str]:
-    """`summary` has `classes`, `unlabelled` and `referred_classes`."""
+def classes_in_words(summary: "ClassSummary") -> list[str]:
     counts = _listed([f"{name} {count:,}" for name, count in summary["classes"].items()])
     unlabelled = f" {summary['unlabelled']:,} images have none." if summary["unlabelled"] else ""
     referral = referral_in_words(list(summary["classes"]), summary["referred_classes"])
@@ -17,8 +19,8 @@ def referral_in_words(classes: list[str], referred: list[str]) -> str:
     if benign := [name for name in classes if name not in referred]:
         return f"Referred: {_listed(referred) or 'none'}. Taken as benign: {_listed(benign)}."
     return (
-        "No class is known to be benign, so every image is referred. The recipe's `refer.classes` "
-        "can name those that should be."
+        "No class is known to be benign, so every image is referred. The recipe's `refer.benign` "
+        "can name those that are."
     )
 
 

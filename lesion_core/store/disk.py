@@ -11,7 +11,7 @@ from contextlib import suppress
 FILE_MODE, FOLDER_MODE = 0o660, 0o770
 
 
-def aside(path: str) -> str:
+def temporary_name(path: str) -> str:
     """A hidden temporary name in the same folder as `path`."""
     return f"{path.rpartition('/')[0]}/.{uuid.uuid4().hex}.tmp"
 
@@ -19,7 +19,7 @@ def aside(path: str) -> str:
 def write(path: str, data: bytes, *, durable: bool = True) -> None:
     """Write a file atomically. With `durable`, it is on the disk when this returns."""
     make_folders(os.path.dirname(path))
-    hidden = aside(path)
+    hidden = temporary_name(path)
     try:
         with open(os.open(hidden, os.O_WRONLY | os.O_CREAT | os.O_EXCL, FILE_MODE), "wb") as file:
             file.write(data)
@@ -45,7 +45,7 @@ def replace_folder(source: str, target: str) -> None:
     for folder, _, names in os.walk(source):
         for name in (*names, ""):
             flush(os.path.join(folder, name))
-    old = aside(target)
+    old = temporary_name(target)
     with suppress(FileNotFoundError):
         os.chmod(source, stat.S_IMODE(os.stat(target).st_mode))
         os.rename(target, old)

@@ -26,7 +26,7 @@ class Inputs:
         if any(is_within(url, folder) for folder in self.folders):
             return True
         kept = (path_below(url, workspace) or "" for workspace in self.workspaces)
-        if any(is_own_file(path) and not path.startswith("predictions/") for path in kept):
+        if any(is_own_file(path) for path in kept):
             return True
         return bool(self.files) and exists(url) and not self._known.isdisjoint(_identities([url]))
 

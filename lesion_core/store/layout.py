@@ -4,7 +4,7 @@ import re
 
 MARKER = "workspace.json"
 _SUM, _KEY, _PART, _MODEL = "[0-9a-f]{32}", r"[\w-]+", r"\w+-\d+", "[^.].*"
-_VERSION = rf"\d{{8}}[ab]\.{_SUM}\.(json|parquet|csv)"
+_VERSION = rf"\d{{8}}[ab]\.{_SUM}\.(json|parquet)"
 _WEIGHTS = rf"weights\.{_SUM}\.safetensors"
 _SET = rf"results/(facts|failures|outlines|features)-{_KEY}"
 _KINDS = f"(reducers|reduced|systems|lessons|mistakes|checkpoints-{_KEY})"
@@ -12,7 +12,7 @@ _FILES = [
     [re.compile(part) for part in pattern.split("/")]
     for pattern in (
         re.escape(MARKER),
-        f"state/(setup|history|files|departed|summary|last|frames)/{_VERSION}",
+        f"state/(setup|history|files|departed|summary|last)/{_VERSION}",
         f"state/(splits|seen)/{_KEY}/{_VERSION}",
         rf"{_SET}/rows/{_PART}\.{_SUM}\.parquet",
         rf"{_SET}/values/{_PART}\.zarr/(zarr\.json|c\.0\.0)",
@@ -23,7 +23,6 @@ _FILES = [
         rf"reports/{_MODEL}/checksums\.{_SUM}\.json",
         rf"reports/{_MODEL}/figures/{_KEY}\.svg",
         rf"reports/{_MODEL}/tables/{_KEY}\.csv",
-        r"predictions/unlabelled\.csv",
     )
 ]
 _UNFINISHED = re.compile(rf"\.{_SUM}\.tmp")

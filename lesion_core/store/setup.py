@@ -22,6 +22,11 @@ class Place(BaseModel):
         both_local = workspace.local and "://" not in url
         return cls(url=url, relative=os.path.relpath(url, workspace.url) if both_local else None)
 
+    @property
+    def levels_up(self) -> int:
+        """How many folders above the workspace its path leads."""
+        return (self.relative or "").split("/").count("..")
+
     def candidates(self, workspace: Workspace) -> list[str]:
         """The URLs where it may be now. After a move or a copy, the relative one comes first."""
         if self.relative is None or not workspace.local:
@@ -34,6 +39,7 @@ class Place(BaseModel):
 class Setup(BaseModel):
     sources: list[Place] = []
     tables: list[Place] = []
+    frames: list[str] = []  # tables that were given as DataFrames, as CSV text
     masks: list[Place] = []
     recipe: dict[str, Any] | None = None
     weights: dict[str, Weights] = {}

@@ -1,96 +1,110 @@
 """Scoring a saved model on outside images, without those that it has seen."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from lesion_core.catalog.identity import token, with_groups
+from lesion_core.catalog.frames import Tables, files_and_frames
+from lesion_core.catalog.identity import Grouping, SplitLedger, with_groups
 from lesion_core.catalog.join import join_files
 from lesion_core.errors import LesionError
 from lesion_core.evaluation.assessment import in_depth
-from lesion_core.learning.dataset import classes_of, grouping
-from lesion_core.learning.split import Ledger
-from lesion_core.recipes.schema import Split
-from lesion_core.report.summary import headline, small_class_notes
-from lesion_core.store.locations import Location, several
-from lesion_core.use.prediction import (
-    Progress,
-    find_images,
-    open_model,
-    predict_files,
-    unchecked_ids,
-    with_some_rows,
-)
+from lesion_core.evaluation.words import headline, small_class_notes
+from lesion_core.learning.dataset import classes_of
+from lesion_core.store.locations import Location
+from lesion_core.use import prediction
+from lesion_core.use.model import Model
 
 
 def evaluate(
-    images: Sequence[Location] | Location,
-    tables: Sequence[Location] | Location,
-    model: Location,
-    progress: Progress | None = None,
+    images: prediction.Images,
+    labels: Tables = (),
+    model: Model | Location | None = None,
+    *,
+    metadata: Tables = (),
+    workspace: Location | None = None,
+    progress: prediction.Progress | None = None,
 ) -> dict[str, Any]:
-    opened, workspace = open_model(model)
-    files, failed = find_images(several(images))
-    catalog = join_files(files, several(tables))
+    """Score a saved model on labelled images, as `lesion evaluate` does.
+
+    Images that the model has seen are left out, with the rest of their groups.
+
+    Parameters
+    ----------
+    images
+        Folders, zips, files or `s3://` URLs: one, or a list.
+    labels
+        CSV files or DataFrames. Without any, the folders' names are the labels.
+    model
+        A `Model`, a model's folder, or a workspace for its current model.
+    metadata
+        CSV files or DataFrames with lesion ids, age, sex and site.
+    workspace
+        In place of `model`: a workspace, for its current model.
+    progress
+        A function that is called with the number of images done, and of all.
+
+    Returns
+    -------
+    dict
+        What `--json` prints: `headline`, `balanced_accuracy`, `test` (each metric with its
+        interval), `slices`, `left_out`, `notes` and more.
+
+    Examples
+    --------
+    >>> result = lesionflow.evaluate("other-hospital", "their-labels.csv", workspace="study")
+    >>> print(result["headline"])
+    """
+    model, store = prediction.open_model(model, workspace)
+    files, failed = prediction.find_images(images)
+    catalog = join_files(files, *files_and_frames(labels, metadata))
     # The challenge's test sets have no lesion ids, and share no lesion with its training set.
     if "training" in catalog.unlinked.partition(" beside ")[2].lower():
         raise LesionError(
             "Without lesion ids, other pictures of the model's training lesions would be scored as "
             f"new. Put {catalog.unlinked}, or give it as --metadata."
         )
-    class_of = {
-        label.casefold(): name
-        for name, labels in zip(opened.classes, opened.card["labels"], strict=True)
-        for label in (name, *labels)
-    }
+    gathered = model.card.labels_of
+    class_of = {label.casefold(): name for name in gathered for label in (name, *gathered[name])}
     given = catalog.images["label"]
     rows = catalog.images.assign(label=classes_of(given, class_of))
     foreign = given[(given != "") & (rows["label"] == "")].value_counts().to_dict()
-    rows = rows[rows["label"] != ""]
-    if rows.empty:
-        hint = " ".join(catalog.notes[:1]) or f"The labels are {list(foreign)[:10]}."
-        raise LesionError(f"No image has one of the model's classes, {opened.classes}. {hint}")
-    predictions = with_some_rows(
-        predict_files(opened, [files[at] for at in rows.index], rows, workspace, progress)
-    )
-    rows = rows[rows["url"].isin([file.url for file in predictions.files])]
-    rows = with_groups(rows, dict(zip(rows["content"], predictions.fingerprints, strict=True)))
-    seen = predictions.seen
-    if workspace:  # unlike a model, it also knows the training patients
-        roles = Ledger(workspace, Split(**opened.card["provenance"]["recipe"]["split"])).roles
-        patients = (
-            [token(link) for link in links if link.startswith("patient:")]
-            for links in rows["links"]
+    if (rows := rows[rows["label"] != ""]).empty:
+        hint = f"Their labels are {', '.join(list(foreign)[:10])}." if foreign else "Give --labels."
+        raise LesionError(
+            f"No image has one of the model's classes: {', '.join(model.classes)}. "
+            + " ".join(catalog.notes[:1] or [hint])
         )
-        seen = seen | [any(roles.get(tie, "test") != "test" for tie in own) for own in patients]
-    seen = rows["group"].isin(rows["group"][seen]).to_numpy()
-    keep = ~seen & ~rows.duplicated(["content", "label"]).to_numpy()
-    if not keep.any():
+    found = prediction.predict_files(model, [files[n] for n in rows.index], rows, store, progress)
+    rows = rows[rows["url"].isin([file.url for file in prediction.with_some_rows(found).files])]
+    fingerprints = dict(zip(rows["content"], found.fingerprints, strict=True))
+    rows = with_groups(rows, fingerprints)
+    ledger = SplitLedger(store, model.card.split) if store else None
+    seen = model.seen.has_seen_group(rows, fingerprints, ledger=ledger)
+    if not (keep := ~seen & ~rows.duplicated(["content", "label"]).to_numpy()).any():
         raise LesionError(
             f"The model was trained or chosen on all {len(rows)} images or their lesions, so they "
             "cannot show how it does on new ones."
         )
     rows = rows[keep]
-    figures = in_depth(rows, opened.classes, opened.rule, predictions.scores[keep])
-    data = {"images": len(rows), "lesions": rows["group"].nunique()} | grouping(rows)
-    notes = catalog.notes + small_class_notes(figures["too_small"])
+    evaluation = in_depth(rows, model.classes, model.rule, found.scores[keep])
+    lesions, grouping = rows["group"].nunique(), Grouping.of(rows)
+    notes = catalog.notes + small_class_notes(evaluation.too_small)
     if seen.any():
         notes.append(f"{seen.sum()} images were left out: the model has seen them or their lesion.")
     if foreign:
         notes.append(f"Left out, as the model has no such class: {foreign}.")
-    text = headline(figures["test"], opened.classes, data["lesions"], data)
+    text = headline(evaluation.test, lesions, grouping)
+    unlabelled = int((given == "").sum())
     return {
-        "headline": f"{text} {unchecked_ids(opened, rows)}".strip(),
-        "balanced_accuracy": figures["test"]["balanced_accuracy"]["value"],
-        "model": opened.id,
-        **data,
-        "left_out": {
-            "seen": int(seen.sum()),
-            "unlabelled": int((given == "").sum()),
-            "other_classes": foreign,
-        },
-        "unfamiliar": int(predictions.unfamiliar[keep].sum()),
-        "poor_quality": int(predictions.poor_quality[keep].sum()),
-        "failed": [failure._asdict() for failure in failed + predictions.failed],
+        "headline": f"{text} {prediction.unchecked_ids(model, rows)}".strip(),
+        "balanced_accuracy": evaluation.test.balanced_accuracy.value,
+        "model": model.id,
+        "images": len(rows),
+        "lesions": lesions,
+        **grouping._asdict(),
+        "left_out": {"seen": int(seen.sum()), "unlabelled": unlabelled, "other_classes": foreign},
+        "unfamiliar": int(found.unfamiliar[keep].sum()),
+        "poor_quality": int(found.poor_quality[keep].sum()),
+        "failed": [failure._asdict() for failure in failed + found.failed],
         "notes": notes,
-        **figures,
+        **evaluation.model_dump(mode="json"),
     }

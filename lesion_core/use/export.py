@@ -14,12 +14,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lesion_core.catalog.identity import with_groups
+from lesion_core.catalog.identity import SplitLedger, with_groups
 from lesion_core.errors import LesionError
 from lesion_core.extraction.tables import read_fingerprints
-from lesion_core.job import Job, Request
 from lesion_core.learning.dataset import split_images
-from lesion_core.learning.split import Ledger
 from lesion_core.store import disk
 from lesion_core.store.folder import Folder
 from lesion_core.store.formats import to_parquet
@@ -28,6 +26,7 @@ from lesion_core.store.locations import Location, absolute
 from lesion_core.store.results import ResultSet
 from lesion_core.store.workspace import Workspace
 from lesion_core.use.outputs import inputs_of
+from lesion_core.use.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 _BLOCK = 2048
@@ -35,46 +34,70 @@ _TEXT = ["image", "label", "group", "split"]
 _NUMBERS = pa.list_(pa.float32())
 
 
+def load_features(workspace: Location) -> "Features":
+    """Open a workspace's stored features. Nothing is computed or written.
+
+    Parameters
+    ----------
+    workspace
+        The workspace: a folder or an `s3://` URL.
+
+    Returns
+    -------
+    Features
+        The images' ids, labels and split in `rows`, and their features in the same order.
+
+    Examples
+    --------
+    >>> features = lesionflow.load_features("study")
+    >>> train = features.rows["split"] == "train"
+    >>> features.numpy()[train], features.rows["label"][train]
+    """
+    return Features(workspace)
+
+
 class Features:
-    """`rows` has image, label, group and split for each image now present whose features are all
-    stored. Arrays follow its order."""
+    """A workspace's features, for each image that is present and has all of them stored.
+
+    Attributes
+    ----------
+    rows : pandas.DataFrame
+        The columns `image`, `label`, `group` and `split`. Arrays follow its order.
+    names : list of str
+        The sets of features.
+    """
 
     def __init__(self, workspace: Location) -> None:
-        job = Job(store := Workspace(workspace), Request("train"))
-        self._workspace, self._files = store, job.listing.files
-        self.keys = job.specs.columns()
-        self._sets = {name: ResultSet(store.results(key)) for name, key in self.keys.items()}
-        if not job.files or not self._sets:
-            raise LesionError(f"{store.url} has no features yet. Run `lesion extract` first.")
-        images = with_groups(job.catalog.images, read_fingerprints(store))
-        images = images[~images["content"].isin(list(job.set_aside))]
-        roles = split_images(images, job.recipe, Ledger(store, job.recipe.split).roles)["role"]
+        snapshot = Snapshot.read(store := Workspace(workspace))
+        self._workspace, self._files = store, snapshot.collection.listing.files
+        columns = snapshot.specs.columns()
+        self._sets = {name: ResultSet(store.results(key)) for name, key in columns.items()}
         indexes = [results.index() for results in self._sets.values()]
-        stored = [all((content, 0) in index for index in indexes) for content in images["content"]]
-        if not any(stored):
+        complete = {f.content for f in snapshot.files if all((f.content, 0) in i for i in indexes)}
+        if not complete or not columns:
             raise LesionError(f"{store.url} has no features yet. Run `lesion extract` first.")
-        if not all(stored):
-            log.warning("%d images have no features yet, and are left out.", stored.count(False))
-        images = images.assign(split=roles)[stored].reset_index(drop=True)
-        self._rows = [(content, 0) for content in images["content"]]
-        self.rows: pd.DataFrame = images[_TEXT].replace("", None)
-
-    @property
-    def names(self) -> list[str]:
-        return list(self.keys)
+        images = snapshot.usable(with_groups(snapshot.catalog().images, read_fingerprints(store)))
+        ledger = SplitLedger(store, snapshot.recipe.split)
+        images = images.assign(split=split_images(images, snapshot.recipe, ledger.roles)["role"])
+        if not (stored := images["content"].isin(list(complete))).all():
+            log.warning("%d images have no features yet, and are left out.", (~stored).sum())
+        self._rows = [(content, 0) for content in images["content"][stored]]
+        self.rows: pd.DataFrame = images[stored][_TEXT].reset_index(drop=True).replace("", None)
+        self.names = list(columns)
 
     def numpy(self, name: str | None = None) -> np.ndarray:
-        """One set of features, or all side by side."""
+        """One set of features as an array, or all sets side by side."""
         return np.hstack([results.values(self._rows) for results in self._chosen(name)])
 
     def pandas(self, name: str | None = None) -> pd.DataFrame:
+        """The same as a DataFrame, indexed by `rows`."""
         return pd.DataFrame(self.numpy(name), index=pd.MultiIndex.from_frame(self.rows))
 
     def blocks(self, name: str | None = None) -> Iterator[tuple[int, Callable[[], np.ndarray]]]:
         """For each block of rows, its length and a function that reads it on any machine."""
         urls = [results.folder.url for results in self._chosen(name)]
-        for at in range(0, len(self._rows), 4 * _BLOCK):
-            rows = self._rows[at : at + 4 * _BLOCK]
+        for start in range(0, len(self._rows), 4 * _BLOCK):
+            rows = self._rows[start : start + 4 * _BLOCK]
             yield len(rows), partial(_read_block, urls, rows)
 
     def width(self, name: str | None = None) -> int:
@@ -90,7 +113,7 @@ class Features:
         parent, name = posixpath.split(url)
         own = _files_of_export(url)
         claim = Claim(own.__contains__, inputs_of(self._files, self._workspace), overwrite)
-        folder, hidden = Folder(parent, claim), Folder(disk.aside(url))
+        folder, hidden = Folder(parent, claim), Folder(disk.temporary_name(url))
         folder.require_replaceable(name)
         if folder.local:
             disk.make_folders(hidden.root if suffix == ".zarr" else folder.root)
@@ -119,10 +142,10 @@ class Features:
         schema = pa.schema([*text.schema, *((name, _NUMBERS) for name in self._sets)])
         options: dict[str, Any] = {"use_dictionary": False, "compression": "none"}
         with fs.open(path, "wb") as file, pq.ParquetWriter(file, schema, **options) as writer:
-            for at in range(0, len(self._rows), _BLOCK):
-                table = text.slice(at, _BLOCK)
+            for start in range(0, len(self._rows), _BLOCK):
+                table = text.slice(start, _BLOCK)
                 for name, results in self._sets.items():
-                    values = results.values(self._rows[at : at + _BLOCK])
+                    values = results.values(self._rows[start : start + _BLOCK])
                     ends = np.arange(len(values) + 1, dtype=np.int32) * values.shape[1]
                     table = table.append_column(
                         name, pa.ListArray.from_arrays(ends, values.ravel())
@@ -139,8 +162,8 @@ class Features:
             width = self.width(name)
             shape, chunks = (len(self._rows), width), (min(_BLOCK, len(self._rows)), width)
             array = group.create_array(name, shape=shape, chunks=chunks, dtype="float32")
-            for at in range(0, len(self._rows), _BLOCK):
-                array[at : at + _BLOCK] = results.values(self._rows[at : at + _BLOCK])
+            for start in range(0, len(self._rows), _BLOCK):
+                array[start : start + _BLOCK] = results.values(self._rows[start : start + _BLOCK])
         target.write("rows.parquet", to_parquet(self._text()))
 
 

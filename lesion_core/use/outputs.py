@@ -7,20 +7,24 @@ added to it or saved it from another program.
 import csv
 import io
 import math
+import posixpath
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 
 from lesion_core.catalog.listing import File
-from lesion_core.catalog.sources import MAX_BYTES, is_picture
+from lesion_core.catalog.sources import MAX_BYTES, PNG_MARK, is_picture
+from lesion_core.errors import LesionError
 from lesion_core.recipes.diagnoses import ISIC_2018_CLASSES, ISIC_CLASSES
-from lesion_core.store.guard import Claim, Inputs
+from lesion_core.store.folder import Folder
+from lesion_core.store.guard import Claim, Inputs, require_writable
 from lesion_core.store.keys import checksum
-from lesion_core.store.locations import file_system
+from lesion_core.store.locations import Location, absolute, file_system
 from lesion_core.store.setup import StoredSetup
 from lesion_core.store.workspace import Workspace
 
 FLAGS = ("refer", "unfamiliar", "seen", "poor_quality")
-_PNG_END, _PNG_MARK = 12, 55  # the lengths of the last chunk, and of ours before it
+UNLABELLED = "predictions/unlabelled.csv"  # in a workspace, from scheduled runs
+_PNG_END, _MARK_SIZE = 12, 55  # the lengths of the last chunk, and of ours before it
 
 
 def inputs_of(
@@ -48,6 +52,23 @@ def claim_by_content(is_ours: Callable[[bytes], bool], inputs: Inputs, overwrite
     return Claim(by_content, inputs, overwrite)
 
 
+class OutputFile:
+    """One file to write. It is checked at once, so that no work is done in vain."""
+
+    def __init__(
+        self, location: Location, is_ours: Callable[[bytes], bool], inputs: Inputs, overwrite: bool
+    ) -> None:
+        self.url = absolute(location)
+        parent, self._name = posixpath.split(self.url)
+        self._folder = Folder(parent, claim_by_content(is_ours, inputs, overwrite))
+        if self._folder.fs.isdir(self._folder.path(self._name)):
+            raise LesionError(f"{self.url} is a folder. Name a file as the output.")
+        require_writable(self.url, self._folder.claim)
+
+    def write(self, data: bytes) -> None:
+        self._folder.write(self._name, data)
+
+
 def is_predictions(data: bytes) -> bool:
     """Whether this is a table from `lesion predict`, in either format."""
     try:
@@ -57,8 +78,8 @@ def is_predictions(data: bytes) -> bool:
         )
         flags = [columns.pop(name) for name in FLAGS if name in columns]
         is_isic = header[1:] in ([*ISIC_CLASSES, "UNK"], list(ISIC_2018_CLASSES))
-        for name in ("image",) if is_isic else ("image", "prediction"):
-            del columns[name]
+        del columns["image"]
+        predicted = set(() if is_isic else columns.pop("prediction"))
         numbers = {name: list(map(float, cells)) for name, cells in columns.items()}
     except (ValueError, KeyError, csv.Error):
         return False
@@ -70,6 +91,8 @@ def is_predictions(data: bytes) -> bool:
         if all(value in (0, 1) for values in numbers.values() for value in values):
             return False
     elif len(flags) < 2 or header[-1] not in FLAGS:
+        return False
+    if not predicted <= {*numbers, *(name.removeprefix("p_") for name in numbers)}:
         return False
     return all(
         math.isclose(sum(row), 1, abs_tol=1e-9) for row in zip(*numbers.values(), strict=True)
@@ -84,11 +107,10 @@ def is_explanations(data: bytes) -> bool:
 
 def marked_png(png: bytes) -> bytes:
     """The file with a text chunk that holds its checksum. Any edit breaks that."""
-    text = b"Lesionflow\0" + checksum(png).encode()
-    chunk = b"tEXt" + text
-    mark = len(text).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4)
+    chunk = PNG_MARK + checksum(png).encode()
+    mark = (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4)
     return png[:-_PNG_END] + mark + png[-_PNG_END:]
 
 
 def is_marked_png(data: bytes) -> bool:
-    return data == marked_png(data[: -_PNG_END - _PNG_MARK] + data[-_PNG_END:])
+    return data == marked_png(data[: -_PNG_END - _MARK_SIZE] + data[-_PNG_END:])

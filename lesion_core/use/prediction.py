@@ -1,146 +1,222 @@
-"""A saved model on any images, through the code and encoders that made its training features."""
+"""Running a saved model on any images, through the code that made its training features."""
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from lesion_core.catalog.csv_out import csv_bytes
+from lesion_core.catalog.frames import Tables, files_and_frames
 from lesion_core.catalog.listing import Failure, File, existing, ids_of, list_files
 from lesion_core.encoders.spec import FACTS
 from lesion_core.errors import LesionError
 from lesion_core.extraction.gather import gather
-from lesion_core.learning.decision import Answer, answer, patient_codes
+from lesion_core.learning.decision import Answer, Details, patient_details
 from lesion_core.recipes.diagnoses import ISIC_2018_CLASSES, ISIC_CLASSES
 from lesion_core.store.folder import Folder
-from lesion_core.store.history import History
+from lesion_core.store.guard import Inputs
 from lesion_core.store.layout import MARKER
-from lesion_core.store.locations import Location, several
+from lesion_core.store.locations import Location, absolute, several
 from lesion_core.store.workspace import Workspace
-from lesion_core.use.model import Model
+from lesion_core.use.model import CARD, Model
+from lesion_core.use.outputs import FLAGS, OutputFile, inputs_of, is_predictions
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 log = logging.getLogger(__name__)
-Progress = Callable[[int, int], None]
+Images = Sequence[Location] | Location
+Progress = Callable[[int, int], None]  # gets the number of images done, and of all
 _DOUBT = 0.8
 _WORTH_LOOKING_UP = 8  # fewer images are computed sooner than a large store is indexed
 
 
-def open_model(location: Location) -> tuple[Model, Workspace | None]:
-    """A model's folder, or a workspace for its current model."""
-    if not Folder(location).exists(MARKER):
-        return Model(location), None
-    workspace = Workspace(location)
-    return Model(History(workspace).current_folder().url), workspace
-
-
-def find_images(images: Sequence[Location]) -> tuple[list[File], list[Failure]]:
-    listing = list_files(urls := existing(images))
-    if not listing.files and not listing.failed:
-        raise LesionError(f"There are no images in {', '.join(urls)}.")
-    return listing.files, listing.failed
-
-
-@dataclass
+@dataclass(frozen=True)
 class Predictions:
-    """A row for each image that could be read."""
+    """A model's answers, with a row for each image that could be read.
+
+    Attributes
+    ----------
+    ids : list of str
+        The images' ids.
+    failed : list
+        The `path` and `reason` of each file that could not be used.
+    model : Model
+        The model that gave the answers.
+    """
 
     model: Model
     files: list[File]
     ids: list[str]
     scores: np.ndarray
-    unknown: np.ndarray
+    novelty: np.ndarray
     seen: np.ndarray
-    poor_quality: np.ndarray  # too blurred or small to judge
+    poor_quality: np.ndarray
     fingerprints: list[bytes]
-    codes: dict[str, np.ndarray] | None = None
-    failed: list[Failure] = field(default_factory=list)
+    details: Details | None
+    failed: list[Failure]
+    workspace: Workspace | None = None
+    inputs: Inputs = field(default_factory=Inputs)
+
+    def __repr__(self) -> str:
+        return f"<Predictions of model {self.model.id} for {len(self.ids):,} images>"
 
     @property
     def answer(self) -> Answer:
-        return answer(self.model.rule, self.scores, self.codes)
+        return self.model.rule.answer(self.scores, self.details)
 
     @property
     def unfamiliar(self) -> np.ndarray:
-        return self.unknown >= 0.5
+        return self.novelty >= 0.5
 
     def columns(self) -> dict[str, Any]:
-        """`pandas.DataFrame(predictions.columns())` is the table that `lesion predict` writes."""
-        given, classes = self.answer, self.model.classes
-        # Calibration does not hold for a flagged image, so little of its confidence is shown.
+        """The table that `lesion predict` writes, as a dictionary of columns."""
+        answer, classes = self.answer, self.model.classes
+        # Calibration does not hold for an unfamiliar image, so little of its confidence is shown.
         doubt = _DOUBT * self.unfamiliar[:, None]
-        flat = (1 - doubt) * given.probabilities + doubt / len(classes)
-        columns = {"image": self.ids, "prediction": [classes[at] for at in given.decisions]}
+        shown = (1 - doubt) * answer.probabilities + doubt / len(classes)
+        columns = {"image": self.ids, "prediction": [classes[n] for n in answer.decisions]}
         flags = {
             "unfamiliar": self.unfamiliar,
             "seen": self.seen,
             "poor_quality": self.poor_quality,
         }
-        if given.refer is not None:
-            flags = {"refer": given.refer | self.unfamiliar | self.poor_quality} | flags
+        if answer.refer is not None:
+            flags = {"refer": answer.refer | self.unfamiliar | self.poor_quality} | flags
         names = [f"p_{name}" if name in columns | flags else name for name in classes]
-        return columns | dict(zip(names, flat.T, strict=True)) | flags
+        return columns | dict(zip(names, shown.T, strict=True)) | flags
 
-    def isic_columns(self) -> dict[str, Any]:
-        """The challenge's file. Its scorer takes the arg-max, and counts a tie as wrong."""
-        given, labels = self.answer, self.model.card["labels"]
-        codes = [own[0] if len(own) == 1 else "" for own in labels]
-        order = ISIC_2018_CLASSES if "AKIEC" in codes else ISIC_CLASSES  # ISIC 2018 has no UNK
-        if foreign := [
-            c for c, code in zip(self.model.classes, codes, strict=True) if code not in order
-        ]:
-            raise LesionError(f"--format isic has no column for the class {foreign[0]}.")
-        rows = np.arange(len(self.ids))
-        values = given.balanced * (1 - 1e-6)
-        values[rows, given.decisions] += 1e-6
-        columns = {"image": self.ids} | {code: np.zeros(len(rows)) for code in order}
-        columns |= dict(zip(codes, values.T, strict=True))
-        if "AKIEC" in codes:
-            return columns
-        # Below the least that a decision can have, so that the score's order is kept whole.
-        return columns | {"UNK": self.unknown / (len(codes) + 1)}
+    def summary(self) -> dict[str, Any]:
+        """The counts that `lesion predict --json` prints."""
+        columns = self.columns()
+        return {
+            "images": len(self.ids),
+            "model": self.model.id,
+            "referred_classes": self.model.referred_classes,
+            "referred": int(sum(columns.get("refer", ()))),
+            **{flag: int(columns[flag].sum()) for flag in FLAGS[1:]},
+            "failed": [failure._asdict() for failure in self.failed],
+        }
+
+    def pandas(self) -> "pd.DataFrame":
+        """That table as a DataFrame."""
+        import pandas as pd
+
+        return pd.DataFrame(self.columns())
 
     def csv(self, isic: bool = False) -> bytes:
-        return csv_bytes(self.isic_columns() if isic else self.columns())
+        """That table as CSV; with `isic`, in the format of the ISIC challenge."""
+        return csv_bytes(self._isic_columns() if isic else self.columns())
+
+    def _isic_columns(self) -> dict[str, Any]:
+        """The challenge's scorer takes the arg-max, and counts a tie as wrong."""
+        answer, labels = self.answer, self.model.card.labels_of
+        codes = [gathered[0] if len(gathered) == 1 else "" for gathered in labels.values()]
+        order = ISIC_2018_CLASSES if "AKIEC" in codes else ISIC_CLASSES
+        if foreign := [name for name, code in zip(labels, codes, strict=True) if code not in order]:
+            raise LesionError(f"--format isic has no column for the class {foreign[0]}.")
+        rows = np.arange(len(self.ids))
+        values = answer.balanced * (1 - 1e-6)
+        values[rows, answer.decisions] += 1e-6
+        columns = {"image": self.ids} | {code: np.zeros(len(rows)) for code in order}
+        columns |= dict(zip(codes, values.T, strict=True))
+        # ISIC 2018 has no UNK. In 2019 it is scaled so that it is never the arg-max.
+        return columns if "AKIEC" in codes else columns | {"UNK": self.novelty / (len(codes) + 1)}
 
 
 def predict(
-    images: Sequence[Location] | Location,
-    model: Location,
-    metadata: Sequence[Location] | Location = (),
+    images: Images,
+    model: Model | Location | None = None,
+    metadata: Tables = (),
+    *,
+    workspace: Location | None = None,
+    output: Location | None = None,
+    format: Literal["table", "isic"] = "table",
+    overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Predictions:
-    """`model` is a model's folder or a workspace. `metadata` has age, sex, site or lesion ids."""
-    opened, workspace = open_model(model)
-    return predict_listed(opened, workspace, *find_images(several(images)), metadata, progress)
+    """Classify images with a saved model, as `lesion predict` does.
 
+    Parameters
+    ----------
+    images
+        Folders, zips, files or `s3://` URLs: one, or a list.
+    model
+        A `Model`, a model's folder, or a workspace for its current model.
+    metadata
+        CSV files or DataFrames with age, sex, site or lesion ids.
+    workspace
+        In place of `model`: a workspace, for its current model.
+    output
+        A CSV file to write the table to.
+    format
+        `"isic"` writes that file in the ISIC challenge's format.
+    overwrite
+        Replace an `output` that Lesionflow did not write.
+    progress
+        A function that is called with the number of images done, and of all.
 
-def predict_listed(
-    opened: Model,
-    workspace: Workspace | None,
-    files: list[File],
-    failed: list[Failure],
-    metadata: Sequence[Location] | Location,
-    progress: Progress | None,
-) -> Predictions:
-    """`predict`, for a model and images that have been found already."""
-    details = None
-    if metadata:
+    Returns
+    -------
+    Predictions
+        Its `pandas()` has the prediction, the probabilities and the flags of each image.
+
+    Examples
+    --------
+    >>> table = lesionflow.predict("new-images", workspace="study").pandas()
+    >>> table[table["refer"]]
+    """
+    if format not in ("table", "isic"):
+        raise LesionError(f"There is no format {format!r}. Allowed: table, isic")
+    model, store = open_model(model, workspace)
+    files, failed = find_images(images)
+    inputs, target, rows = Inputs(), None, None
+    tables, frames = files_and_frames(metadata)
+    if output is not None:
+        others = [*map(absolute, tables), *(failure.path for failure in failed)]
+        others += map(model.folder.url_of, [CARD, model.card.parameters, *model.card.weights_files])
+        inputs = inputs_of(files, model.workspace, others, output=absolute(output))
+        target = OutputFile(output, is_predictions, inputs, overwrite)
+    if tables or frames:
         from lesion_core.catalog.join import join_files
 
-        details = join_files(files, several(metadata)).images
-        if warning := unchecked_ids(opened, details):
+        rows = join_files(files, tables, frames).images
+        if warning := unchecked_ids(model, rows):
             log.warning("%s", warning)
-    store = workspace if len(files) >= _WORTH_LOOKING_UP else None
-    predictions = predict_files(opened, files, details, store, progress)
-    predictions.failed = failed + predictions.failed
-    return with_some_rows(predictions)
+    found = predict_files(
+        model, files, rows, store if len(files) >= _WORTH_LOOKING_UP else None, progress
+    )
+    found = with_some_rows(
+        replace(found, failed=failed + found.failed, workspace=store, inputs=inputs)
+    )
+    if target:
+        target.write(found.csv(format == "isic"))
+    return found
 
 
-def unchecked_ids(model: Model, rows: Any) -> str:
-    """What `seen` cannot tell about these rows of a catalog, if anything."""
-    if model.ids is not None or not any(rows["links"]):
+def open_model(
+    model: Model | Location | None, workspace: Location | None
+) -> tuple[Model, Workspace | None]:
+    """The model, and its workspace if that is what was named."""
+    if (given := workspace if model is None else model) is None or None not in (model, workspace):
+        raise LesionError("Give either a workspace (-w) or a model (--model).")
+    if isinstance(given, Model):
+        return given, None
+    return (opened := Model(given)), opened.workspace if Folder(given).exists(MARKER) else None
+
+
+def find_images(images: Images) -> tuple[list[File], list[Failure]]:
+    listing = list_files(urls := existing(several(images)))
+    if not listing.files and not listing.failed:
+        raise LesionError(f"There are no images in {', '.join(urls)}.")
+    return listing.files, listing.failed
+
+
+def unchecked_ids(model: Model, rows: "pd.DataFrame") -> str:
+    """A warning if these rows of a catalog have ids that the model cannot check."""
+    if model.lesion_ids is not None or not any(rows["links"]):
         return ""
     return (
         "Lesion ids could not be checked, as only the model's workspace knows them: other "
@@ -158,44 +234,37 @@ def with_some_rows(predictions: Predictions) -> Predictions:
 def predict_files(
     model: Model,
     files: Sequence[File],
-    details: Any = None,
+    rows: "pd.DataFrame | None" = None,
     workspace: Workspace | None = None,
     progress: Progress | None = None,
 ) -> Predictions:
-    """`details` is a catalog's table, with a row for each file."""
+    """`rows` are the files' rows of a catalog. Features in `workspace` are not computed again."""
     model.require_whole_networks()
-    places, failed, prints, sharpness = [], [], [], []
-    scores, unknown = [np.empty((0, len(model.classes)))], [np.empty(0)]
+    done, failed, facts = [], [], []
+    scores, novelty = [np.empty((0, len(model.classes)))], [np.empty(0)]
     extraction = model.extraction.of(list(model.extraction.features))
     for chunk in gather(files, extraction, [model.folder.url], workspace):
-        places += chunk.places
+        done += chunk.indices
         failed += chunk.failed
-        if chunk.places:
+        facts += chunk.results[FACTS]
+        if chunk.indices:
             scores.append(model.scores(chunk.results))
-            unknown.append(model.unfamiliarity(chunk.results))
-            prints += [facts["fingerprint"] for facts in chunk.results[FACTS]]
-            sharpness += [facts.get("detail") or 0 for facts in chunk.results[FACTS]]
+            novelty.append(model.novelty(chunk.results))
         if progress:
-            progress(len(places) + len(failed), len(files))
-    ties: list[tuple[str, ...]] = [(files[at].content,) for at in places]
-    ids, codes = ids_of(files), None
-    if details is not None:
-        from lesion_core.catalog.identity import lesion_ties
-
-        ids, details = details["image"].tolist(), details.iloc[places]
-        ties = [
-            (*own, *lesion_ties(links)) for own, links in zip(ties, details["links"], strict=True)
-        ]
-        codes = patient_codes(details)
+            progress(len(done) + len(failed), len(files))
+    ids = ids_of(files) if rows is None else rows["image"].tolist()
+    files, rows = [files[index] for index in done], None if rows is None else rows.iloc[done]
+    prints, contents = [row["fingerprint"] for row in facts], [file.content for file in files]
     return Predictions(
-        model,
-        [files[at] for at in places],
-        [ids[at] for at in places],
-        np.concatenate(scores),
-        np.maximum(np.concatenate(unknown), [not any(bits) for bits in prints]),  # a blank frame
-        model.has_seen(ties, prints),
-        np.array(sharpness) < model.parameters["least_detail"],
-        prints,
-        codes,
-        failed,
+        model=model,
+        files=files,
+        ids=[ids[index] for index in done],
+        scores=np.concatenate(scores),
+        novelty=np.maximum(np.concatenate(novelty), [not any(bits) for bits in prints]),  # if blank
+        seen=model.seen.has_seen(contents, None if rows is None else rows["links"], prints),
+        poor_quality=np.array([row.get("detail") or 0 for row in facts])
+        < model.parameters.least_detail,
+        fingerprints=prints,
+        details=None if rows is None else patient_details(rows),
+        failed=failed,
     )

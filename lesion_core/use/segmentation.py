@@ -1,7 +1,7 @@
 """Writing each image's mask, and its lesion region, at the image's own size."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -24,11 +24,11 @@ from lesion_core.recipes.imaging import Imaging
 from lesion_core.recipes.loading import Changes, parse_recipe
 from lesion_core.store.folder import Folder
 from lesion_core.store.guard import Inputs, objection, require_writable
-from lesion_core.store.locations import Location, absolute, is_within, several
+from lesion_core.store.locations import Location, absolute, is_within
 from lesion_core.store.setup import Setup, StoredSetup
 from lesion_core.store.workspace import Workspace
 from lesion_core.use.outputs import claim_by_content, inputs_of, is_marked_png, marked_png
-from lesion_core.use.prediction import Progress, find_images
+from lesion_core.use.prediction import Images, Progress, find_images
 
 
 class _Target(NamedTuple):
@@ -38,27 +38,56 @@ class _Target(NamedTuple):
 
 
 def segment(
-    images: Sequence[Location] | Location,
+    images: Images,
     output: Location,
     workspace: Location | None = None,
     *,
     roi: bool = False,
-    changes: Changes | None = None,
+    recipe: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
-    """With a workspace: its settings, its edge network and its stored outlines."""
+    """Write each image's mask as `ID_segmentation.png`, as `lesion segment` does.
+
+    Parameters
+    ----------
+    images
+        Folders, zips, files or `s3://` URLs: one, or a list.
+    output
+        The folder for the masks.
+    workspace
+        A workspace whose settings, edge network and stored outlines are used.
+    roi
+        Also write each lesion's region, in `roi/`.
+    recipe, settings
+        A recipe to take the settings from, and changes to them, as for `run`.
+    overwrite
+        Replace masks that Lesionflow did not write, or that were edited.
+    progress
+        A function that is called with the number of images done, and of all.
+
+    Returns
+    -------
+    dict
+        `images` (a count), `output`, `doubtful` (the images whose mask is the whole field of
+        view, with the reason) and `failed`.
+
+    Examples
+    --------
+    >>> lesionflow.segment("new-images", "masks", roi=True)["doubtful"]
+    """
     store = None if workspace is None else Workspace(workspace)
     setup = StoredSetup(store).value if store else Setup()
-    recipe = parse_recipe((changes or Changes()).apply(setup.recipe))
-    learned = store and Specs(store, recipe, setup.weights, bool(setup.masks)).outline()
-    spec = learned or OutlineSpec(size=recipe.imaging.size, segmentation=recipe.segmentation)
-    files, failed = find_images(several(images))
+    chosen = parse_recipe(Changes.of(recipe, settings=settings).apply(setup.recipe))
+    stored = store and Specs(store, chosen, setup.weights, bool(setup.masks)).outline()
+    spec = stored or OutlineSpec(size=chosen.imaging.size, segmentation=chosen.segmentation)
+    files, failed = find_images(images)
     targets = [
         _Target(file, image, _names(image)[: 1 + roi])
         for file, image in zip(files, ids_of(files), strict=True)
     ]
-    painter = _Painter(spec, recipe.imaging, store)
+    painter = _Painter(spec, chosen.imaging, store)
     inputs = inputs_of(files, store) | _closed_folders(absolute(output), files, store, setup)
     folder = _checked(
         Folder(output, claim_by_content(is_marked_png, inputs, overwrite)), targets, painter
@@ -113,7 +142,7 @@ class _Painter:
         search_paths = [self.workspace.weights.url] if self.workspace else []
         for chunk in gather(files, Extraction(outlines=(self.spec,)), search_paths, self.workspace):
             yield from chunk.failed
-            tasks = zip(chunk.places, chunk.results[FACTS], chunk.results[key], strict=True)
+            tasks = zip(chunk.indices, chunk.results[FACTS], chunk.results[key], strict=True)
             yield from map_ahead(one, tasks, min(cores(), 4), 8)
 
 

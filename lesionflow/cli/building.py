@@ -5,25 +5,23 @@ from typing import Annotated, Any
 
 from typer import Option
 
+import lesionflow
 from lesionflow.cli import options as o
 from lesionflow.cli import printing
 
-_SHORTCUTS = {"precision": "precision", "paper": "paper_compare", "refit": "refit"}
+
+def _keywords(parameters: dict[str, Any]) -> dict[str, Any]:
+    """A command's parameters as the keywords of the Python function."""
+    given = {k: v for k, v in parameters.items() if v is not None and k != "as_json"}
+    return given | {
+        "settings": o.settings_of(given.get("settings")),
+        "swap": o.pairs("--swap", given.get("swap")),
+    }
 
 
-def _flow_options(given: dict[str, Any]) -> dict[str, Any]:
-    """A command's parameters as those of `lesion_flows.run`."""
-    own = {name: value for name, value in given.items() if value is not None and name != "as_json"}
-    shortcuts = {key: own.pop(name, None) for name, key in _SHORTCUTS.items()}
-    settings = o.settings_of(own.get("settings"), **shortcuts)
-    return own | {"settings": settings, "swap": o.pairs("--swap", own.get("swap"))}
-
-
-def _update(goal: str, given: dict[str, Any]) -> None:
-    import lesion_flows
-
-    options = _flow_options(given | {"goal": goal})
-    printing.show(lesion_flows.run(**options), given["as_json"], printing.run)
+def _call(function: str, parameters: dict[str, Any]) -> None:
+    result = getattr(lesionflow, function)(**_keywords(parameters))
+    printing.show(result, parameters["as_json"], printing.run)
 
 
 def run(
@@ -37,7 +35,7 @@ def run(
     swap: o.Swaps = None,
     precision: o.Precision = None,
     settings: o.Settings = None,
-    paper: o.Paper = None,
+    paper_protocol: o.Paper = None,
     refit: o.Refit = None,
     relearn: o.Relearn = False,
     workers: o.Workers = None,
@@ -47,7 +45,7 @@ def run(
     as_json: o.Json = False,
 ) -> None:
     """Extract what is new, train, and write a report."""
-    _update("run", locals())
+    _call("run", locals())
 
 
 def extract(
@@ -65,7 +63,7 @@ def extract(
     as_json: o.Json = False,
 ) -> None:
     """Extract features only."""
-    _update("extract", locals())
+    _call("extract", locals())
 
 
 def train(
@@ -76,7 +74,7 @@ def train(
     encoders: o.Encoders = None,
     swap: o.Swaps = None,
     settings: o.Settings = None,
-    paper: o.Paper = None,
+    paper_protocol: o.Paper = None,
     refit: o.Refit = None,
     relearn: o.Relearn = False,
     workers: o.Workers = None,
@@ -86,7 +84,7 @@ def train(
     as_json: o.Json = False,
 ) -> None:
     """Train from stored features, without looking for new images."""
-    _update("train", locals())
+    _call("train", locals())
 
 
 def demo(workers: o.Workers = None, as_json: o.Json = False) -> None:
@@ -95,7 +93,7 @@ def demo(workers: o.Workers = None, as_json: o.Json = False) -> None:
 
     images, labels = write_synthetic_lesions(folder := Path("lesion-demo"))
     given = {"images": images, "labels": labels, "workspace": folder / "workspace"}
-    _update("run", given | {"recipe": "demo", "workers": workers, "as_json": as_json})
+    _call("run", given | {"recipe": "demo", "workers": workers, "as_json": as_json})
 
 
 def serve(
@@ -118,12 +116,10 @@ def serve(
     cluster: o.ClusterFile = None,
 ) -> None:
     """Keep a workspace up to date on a schedule, until stopped."""
-    from lesion_core.job import Request
-    from lesion_core.recipes.loading import Changes
+    keywords = _keywords(locals())
     from lesion_flows import serving
 
-    chosen = o.settings_of(settings, precision=precision)
-    changes = Changes(recipe, encoders or (), o.pairs("--swap", swap), chosen)
-    request = Request("schedule", images or (), labels or (), metadata or (), masks or (), changes)
-    schedule = serving.Schedule(cron, every, timezone)
-    serving.serve(workspace, request, schedule, port, workers, scheduler, cluster)
+    schedule = serving.Schedule(
+        *(keywords.pop(name, None) for name in ("cron", "every", "timezone"))
+    )
+    serving.serve(schedule=schedule, **keywords)

@@ -70,15 +70,7 @@ def pairs(option: str, given: list[str] | None) -> dict[str, str]:
     return found
 
 
-def settings_of(given: list[str] | None, **shortcuts: Any) -> dict[str, Any]:
-    """`--set`, and the options that stand for one setting each."""
+def settings_of(given: list[str] | None) -> dict[str, Any]:
     from lesion_core.recipes.loading import parse_value
 
-    named = {key.replace("_", "."): value for key, value in shortcuts.items() if value is not None}
-    return {key: parse_value(value) for key, value in pairs("--set", given).items()} | named
-
-
-def model_location(workspace: str | None, model: str | None) -> str:
-    if bool(workspace) == bool(model):
-        raise LesionError("Give either -w WORKSPACE or --model DIR.")
-    return str(workspace or model)
+    return {key: parse_value(value) for key, value in pairs("--set", given).items()}

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from lesion_core.report.words import classes_in_words
 
 Result = dict[str, Any]
 _MOST_LINES = 10
+_RESULTS = {"facts": "sizes and fingerprints", "outlines": "lesion outlines"}
 
 
 def show(result: Result, as_json: bool, lines: Callable[[Result], Iterator[str]]) -> None:
@@ -38,8 +39,8 @@ def failures(result: Result) -> Iterator[str]:
         yield from some([f"  {failure['path']}: {failure['reason']}" for failure in failed])
 
 
-def figure(own: Result) -> str:
-    return "-" if own["value"] is None else "{value:.3f} ({low:.2f} to {high:.2f})".format(**own)
+def estimate(row: Result) -> str:
+    return "-" if row["value"] is None else "{value:.3f} ({low:.2f} to {high:.2f})".format(**row)
 
 
 def size(count: float) -> str:
@@ -53,7 +54,8 @@ def run(result: Result) -> Iterator[str]:
         )
         yield from (f"  {count:,}: {reason}" for reason, count in result["reasons"].items())
         yield from (
-            f"  {name} is missing for {count:,}" for name, count in result["results"].items()
+            f"  {_RESULTS.get(name, f'features of {name}')}: {count:,} to compute"
+            for name, count in result["results"].items()
         )
         yield from (f"Then: {step}" for step in result["then"])
         yield f"Images and networks would take roughly {result['estimate']}."
@@ -61,7 +63,7 @@ def run(result: Result) -> Iterator[str]:
         yield "{images:,} images: {computed:,} computed, {reused:,} reused.".format(**result)
     yield from failures(result)
     if "classes" in result:
-        yield from classes_in_words(result)
+        yield from classes_in_words(cast(Any, result))
     if "systems" not in result:
         return
     leaky = any("paper_protocol_with_leaks" in system for system in result["systems"])
@@ -70,7 +72,7 @@ def run(result: Result) -> Iterator[str]:
     ]
     for system in result["systems"]:
         low, high = system["interval"]
-        honest = figure({"value": system["balanced_accuracy"], "low": low, "high": high})
+        honest = estimate({"value": system["balanced_accuracy"], "low": low, "high": high})
         rows.append(
             [system["name"], honest, f"{system['paper_protocol_with_leaks']:.3f}" if leaky else ""]
         )
@@ -88,16 +90,16 @@ def run(result: Result) -> Iterator[str]:
 def evaluation(result: Result) -> Iterator[str]:
     yield result["headline"]
     rows = [["Class", "Images", "Sensitivity", "Specificity", "AUC"]]
-    for name, own in result["test"]["classes"].items():
-        figures = (figure(own[key]) for key in ("sensitivity", "specificity", "auc"))
-        rows.append([name, f"{own['images']:,}", *figures])
+    for name, row in result["test"]["classes"].items():
+        estimates = (estimate(row[key]) for key in ("sensitivity", "specificity", "auc"))
+        rows.append([name, f"{row['images']:,}", *estimates])
     yield from table(rows)
-    for name, own in result["slices"]["source"].items():
-        yield f"Source {name}: {figure(own['balanced_accuracy'])} over {own['classes']} classes."
+    for name, row in result["slices"]["source"].items():
+        yield f"Source {name}: {estimate(row['balanced_accuracy'])} over {row['classes']} classes."
     if informed := result["with_details"]:
-        yield f"With age, sex and site: {figure(informed['balanced_accuracy'])}."
+        yield f"With age, sex and site: {estimate(informed['balanced_accuracy'])}."
     if refer := result["test"].get("refer"):
-        sensitivity, specificity = figure(refer["sensitivity"]), figure(refer["specificity"])
+        sensitivity, specificity = estimate(refer["sensitivity"]), estimate(refer["specificity"])
         yield f"Referral: sensitivity {sensitivity}, specificity {specificity}."
     if result["unfamiliar"]:
         yield f"{result['unfamiliar']:,} images are unlike the training data."
@@ -121,12 +123,12 @@ def status(result: Result) -> Iterator[str]:
     yield from table(
         [
             [
-                own["model"],
-                "current" if own["model"] == result["current_model"] else "",
-                own["system"],
-                figure(own["balanced_accuracy"]),
-                f"{own['action']} {own['time'][:16]} {own['reason']}",
+                row["model"],
+                "current" if row["model"] == result["current_model"] else "",
+                row["system"],
+                estimate(row["balanced_accuracy"]),
+                f"{row['action']} {row['time'][:16]} {row['reason']}",
             ]
-            for own in result["models"]
+            for row in result["models"]
         ]
     )

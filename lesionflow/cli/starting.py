@@ -25,7 +25,9 @@ def recipes(
         text = BUILT_IN.get(name, Path(name)).read_text("utf-8-sig")
         printing.show(values, as_json, lambda _: iter(text.splitlines()))
         return
-    found = [{"name": own, "description": read_recipe(own)["description"]} for own in BUILT_IN]
+    found = [
+        {"name": recipe, "description": read_recipe(recipe)["description"]} for recipe in BUILT_IN
+    ]
     rows = [list(recipe.values()) for recipe in found]
     printing.show({"recipes": found}, as_json, lambda _: printing.table(rows))
 

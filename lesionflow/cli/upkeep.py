@@ -23,7 +23,7 @@ def verify(workspace: o.Workspace, as_json: o.Json = False) -> None:
 
     def lines(result: Result) -> Iterator[str]:
         yield "Everything is intact." if result["ok"] else "Damaged:"
-        yield from printing.some(["  {path}: {remedy}".format(**own) for own in result["damaged"]])
+        yield from printing.some(["  {path}: {remedy}".format(**row) for row in result["damaged"]])
 
     printing.show(result := verify.verify(workspace), as_json, lines)
     raise Exit(0 if result["ok"] else 1)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
+import lesionflow
 from lesionflow.cli import options as o
 from lesionflow.cli import printing
 
@@ -23,19 +24,29 @@ def predict(
     as_json: o.Json = False,
 ) -> None:
     """Classify images with a saved model."""
-    from lesion_core.use.prediction_files import predict_to_file
     from lesion_tasks.progress import progress
 
-    result = predict_to_file(
-        images,
-        o.model_location(workspace, model),
-        output,
-        metadata or (),
-        isic=layout == "isic",
-        report=report,
-        overwrite=overwrite,
-        progress=progress,
-    )
+    if report:
+        from lesion_core.report.explanations import explanation_page, page_beside
+
+        page_beside(output, overwrite)  # refuse it before any work is done
+    with progress("Predict") as update:
+        found = lesionflow.predict(
+            images,
+            model,
+            metadata or (),
+            workspace=workspace,
+            output=output,
+            format=layout,
+            overwrite=overwrite,
+            progress=update,
+        )
+    result = found.summary() | {"output": _absolute(output)}
+    if report:
+        with progress("Explain") as update:
+            page = page_beside(output, overwrite, found.inputs)
+            page.write(explanation_page(found, update))
+        result["report"] = page.url
 
     def lines(result: printing.Result) -> Iterator[str]:
         yield "{images:,} predictions are in {output}.".format(**result)
@@ -61,12 +72,17 @@ def evaluate(
     as_json: o.Json = False,
 ) -> None:
     """Score a saved model on outside images, leaving out those that it has seen."""
-    from lesion_core.use import evaluation
     from lesion_tasks.progress import progress
 
-    tables, location = [*(labels or ()), *(metadata or ())], o.model_location(workspace, model)
     with progress("Evaluate") as update:
-        result = evaluation.evaluate(images, tables, location, update)
+        result = lesionflow.evaluate(
+            images,
+            labels or (),
+            model,
+            metadata=metadata or (),
+            workspace=workspace,
+            progress=update,
+        )
     printing.show(result, as_json, printing.evaluation)
 
 
@@ -81,18 +97,16 @@ def segment(
     as_json: o.Json = False,
 ) -> None:
     """Write each image's mask. A workspace lends its settings and its learned edges."""
-    from lesion_core.recipes.loading import Changes
-    from lesion_core.use.segmentation import segment
     from lesion_tasks.progress import progress
 
-    changes = Changes(recipe, settings=o.settings_of(settings))
     with progress("Segment") as update:
-        result = segment(
+        result = lesionflow.segment(
             images,
             output,
             workspace,
             roi=roi,
-            changes=changes,
+            recipe=recipe,
+            settings=o.settings_of(settings),
             overwrite=overwrite,
             progress=update,
         )
@@ -101,7 +115,7 @@ def segment(
         yield "{images:,} masks are in {output}.".format(**result)
         if doubtful := result["doubtful"]:
             yield f"Doubtful, so the whole field, {len(doubtful):,}:"
-            yield from printing.some(["  {image}: {reason}".format(**own) for own in doubtful])
+            yield from printing.some(["  {image}: {reason}".format(**row) for row in doubtful])
         yield from printing.failures(result)
 
     printing.show(result, as_json, lines)
@@ -114,10 +128,13 @@ def export(
     as_json: o.Json = False,
 ) -> None:
     """Write the features with their ids, labels and split, as .parquet or .zarr."""
-    from lesion_core.store.locations import absolute
-    from lesion_core.use.export import Features
-
-    features = Features(workspace)
+    features = lesionflow.load_features(workspace)
     features.export(output, overwrite=overwrite)
-    result = {"images": len(features.rows), "features": features.names, "output": absolute(output)}
+    result = {"images": len(features.rows), "features": features.names, "output": _absolute(output)}
     printing.show(result, as_json, lambda r: iter(["{images:,} rows are in {output}.".format(**r)]))
+
+
+def _absolute(output: str) -> str:
+    from lesion_core.store.locations import absolute
+
+    return absolute(output)

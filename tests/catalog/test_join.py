@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import cv2
 import numpy as np
 import pytest
@@ -12,8 +14,12 @@ from lesion_core.catalog.tables import read_table
 from lesion_core.errors import LesionError
 from lesion_core.imaging.decode import decode
 from lesion_core.imaging.synthetic import draw
-from lesion_core.pipeline.study import check_labels
+from lesion_core.pipeline import request
 from lesion_core.recipes.loading import parse_recipe, read_recipe
+
+
+def check_labels(catalog, recipe):
+    request.check_labels(SimpleNamespace(catalog=lambda: catalog, recipe=recipe))
 
 
 def files(*paths):

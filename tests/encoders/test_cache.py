@@ -15,7 +15,7 @@ from helpers import flip_a_bit
 
 from lesion_core.encoders import loading
 from lesion_core.encoders.spec import Encoder
-from lesion_core.encoders.weights import locate, remember, resolve
+from lesion_core.encoders.weights import add_to_cache, locate, resolve
 
 ON_HUB = "timm:stand_in.random"
 CONTENT = b"These bytes stand in for a network's weights." * 100
@@ -51,7 +51,7 @@ def test_a_damaged_conversion_is_noticed_and_made_again(stand_in):
 def test_a_damaged_memo_or_copy_of_a_file_is_made_again(stand_in, cache):
     weights = resolve(str(stand_in))
     (memo,) = (cache / "names").iterdir()
-    other = remember(weights.architecture, CONTENT)
+    other = add_to_cache(weights.architecture, CONTENT)
     for text in ("", "[]", memo.read_text().replace(weights.checksum, other.checksum)):
         memo.write_text(text)
         assert resolve(str(stand_in)) == weights

@@ -11,9 +11,9 @@ from lesion_core.encoders import loading
 from lesion_core.encoders.config import Overrides
 from lesion_core.encoders.networks import EncoderModule, backbone, to_bytes
 from lesion_core.encoders.spec import Encoder
-from lesion_core.encoders.weights import locate, remember, resolve
+from lesion_core.encoders.weights import add_to_cache, locate, resolve
 from lesion_core.errors import LesionError
-from lesion_core.learning.networks.training import store_weights
+from lesion_core.learning.networks.task import store_weights
 from lesion_core.recipes.encoder_names import SMALL_CNN
 from lesion_core.store.keys import checksum
 from lesion_core.store.weights import Weights, file_name
@@ -177,7 +177,7 @@ def test_a_pin_whose_file_has_gone_is_checked_from_the_workspaces_copy(tmp_path)
 
 
 def test_a_model_whose_weights_never_loaded_is_refused():
-    weights = remember(NAME, to_bytes(prefixed("model.", stand_in_network().state_dict())))
+    weights = add_to_cache(NAME, to_bytes(prefixed("model.", stand_in_network().state_dict())))
     with pytest.raises(LesionError, match=r"missing: conv1.* train it again"):
         loading.require_weights([Encoder(weights=weights, size=SIZE)], [])
 

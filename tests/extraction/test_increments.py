@@ -3,7 +3,15 @@ import shutil
 import zipfile
 
 import pytest
-from helpers import assert_same_features, extract_here, job_for, jpeg, snapshot, write_images
+from helpers import (
+    assert_same_features,
+    extract_here,
+    jpeg,
+    plan_for,
+    request_for,
+    snapshot,
+    write_images,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,8 +19,10 @@ from lesion_core.catalog import sources
 from lesion_core.errors import LesionError
 from lesion_core.extraction.plan import Item, shards
 from lesion_core.extraction.shard import run_shard
-from lesion_core.job import Request
+from lesion_core.pipeline.plan import begin
+from lesion_core.pipeline.request import Request
 from lesion_core.pipeline.upkeep.gc import collect_garbage
+from lesion_core.store.workspace import Workspace
 from lesion_core.use.export import Features
 from lesion_flows.update import dry_run
 
@@ -118,7 +128,7 @@ def test_a_replacement_with_the_same_size_and_time_is_noticed(extracted):
 def test_a_file_that_changes_after_planning_is_taken_up_by_the_next_run(extracted):
     images, workspace = extracted
     (images / "new.jpg").write_bytes(jpeg(60))
-    (shard,) = job_for(workspace).first_pass().shards(1, 8)
+    (shard,) = plan_for(workspace).extraction.shards(1, 8)
     (images / "new.jpg").write_bytes(jpeg(61))
     assert list(run_shard(shard).set_aside.values()) == ["it changed while it was read"]
     assert extract_here(workspace)["computed"] == 1
@@ -136,24 +146,23 @@ def test_bad_files_are_set_aside_with_their_cause_and_not_read_again(extracted):
     }
     assert len(set(failed.values())) == len(failed) == 4
     assert "empty" in failed["empty.png"] and "limit" in failed["huge.tif"]
-    assert job_for(workspace).first_pass().items == []
+    assert plan_for(workspace).extraction.items == []
 
 
 def test_another_encoder_reuses_the_outlines_and_a_dry_run_says_so(extracted):
     _, workspace = extracted
-    job = job_for(workspace, settings={"features.crop": {"view": "crop"}})
-    assert list(job.first_pass().needs()) == [job.specs.columns()["crop"]]
-    job.begin()
+    begun = begin(Workspace(workspace), request_for(settings={"features.crop": {"view": "crop"}}))
+    assert list(begun.extraction.needs()) == [begun.snapshot.specs.columns()["crop"]]
     before = snapshot(workspace)
     plan = dry_run(workspace, Request("extract"))
     assert (plan["to_compute"], plan["reasons"]) == (6, {"a new encoder or setting": 6})
     assert snapshot(workspace) == before
-    assert all("segment" not in run_shard(own).seconds for own in job.first_pass().shards(1, 8))
+    assert all("segment" not in run_shard(own).seconds for own in begun.extraction.shards(1, 8))
 
 
 def test_keys_follow_what_shapes_a_result_and_nothing_else(extracted):
     def keys(**settings):
-        return job_for(extracted[1], settings=settings).specs.columns()
+        return plan_for(extracted[1], settings=settings).snapshot.specs.columns()
 
     usual = keys()
     assert (

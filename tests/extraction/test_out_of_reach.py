@@ -3,10 +3,12 @@
 import errno
 import os
 import shutil
+import subprocess
+import sys
 import zipfile
 
 import pytest
-from helpers import extract_here, job_for, jpeg, write_images
+from helpers import extract_here, jpeg, plan_for, write_images
 
 from lesion_core.catalog import sources
 from lesion_core.catalog.listing import list_files
@@ -92,6 +94,31 @@ def test_a_subfolder_that_was_a_mount_is_not_emptied_by_unmounting(tmp_path, rec
         extract_here(workspace)
 
 
+def test_an_emptied_subfolder_may_be_a_mount_point_until_it_is_removed(linked):
+    images, _, workspace = linked
+    extract_here(workspace, write_images(images / "melanoma", range(10, 15)).parent)
+    for path in (images / "melanoma").iterdir():
+        path.unlink()
+    with pytest.raises(LesionError, match="remove the folder too"):
+        extract_here(workspace)
+    (images / "melanoma").rmdir()
+    assert extract_here(workspace)["images"] == 6
+
+
+@pytest.mark.parametrize("options", ['"JPEG", progressive=True', '"WEBP"'])
+def test_a_lack_of_memory_while_decoding_is_not_blamed_on_the_file(options):
+    code = f"""
+import io, resource, psutil
+from PIL import Image
+from lesion_core.imaging.decode import decode
+Image.linear_gradient("L").resize((5000, 4000)).convert("RGB").save(file := io.BytesIO(), {options})
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (20 << 20), -1))
+decode(file.getvalue(), size=450)
+"""
+    error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert "MemoryError" in error.splitlines()[-1]
+
+
 def test_a_mount_point_that_holds_only_a_note_is_empty(tmp_path, recipe):
     extract_here(tmp_path / "w", write_images(tmp_path / "a", [0]), recipe=recipe)
     extract_here(tmp_path / "w", write_images(tmp_path / "b", [1]))
@@ -136,11 +163,11 @@ def test_a_fault_of_the_machine_fails_the_run_and_blames_no_image(linked, monkey
 def test_after_planning_a_deleted_file_is_set_aside_and_a_lost_disk_is_an_error(linked):
     images, disk, workspace = linked
     write_images(images, [8])
-    (shard,) = job_for(workspace).first_pass().shards(1, 8)
+    (shard,) = plan_for(workspace).extraction.shards(1, 8)
     (images / "img008_0.jpg").unlink()
     assert list(run_shard(shard).set_aside.values()) == ["it was moved or deleted during the run"]
     write_images(disk, [9])
-    (shard,) = job_for(workspace).first_pass().shards(1, 8)
+    (shard,) = plan_for(workspace).extraction.shards(1, 8)
     shutil.rmtree(disk)
     with pytest.raises(LesionError, match=r"img009_0\.jpg cannot be read"):
         run_shard(shard)

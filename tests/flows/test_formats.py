@@ -7,21 +7,24 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, extract_here, job_for, lesion, snapshot
+from helpers import ROOT, extract_here, lesion, snapshot
 
 import lesion_flows
-from lesion_core.catalog.identity import token
+from lesion_core.catalog.identity import group_key
+from lesion_core.pipeline.plan import begin
+from lesion_core.pipeline.request import Request
 from lesion_core.pipeline.upkeep.gc import collect_garbage
 from lesion_core.pipeline.upkeep.status import status
 from lesion_core.pipeline.upkeep.verify import verify
 from lesion_core.store.folder import Folder
+from lesion_core.store.workspace import Workspace
 from lesion_core.use.export import Features
 from lesion_core.use.model import Model
 from lesion_core.use.prediction import predict
 from lesion_core.use.segmentation import segment
 
 CLASSES = ["NV", "BCC", "superficial spreading melanoma"]
-IDS = [token(f"lesion:{40_000 + number}/1") for number in range(18)]
+LINKS = [[f"lesion:{40_000 + number}/1"] for number in range(18)]
 
 
 @pytest.fixture
@@ -31,7 +34,9 @@ def clinic(tmp_path):
 
 
 def holds_ids(folder):
-    return any(own.encode() in data for data in snapshot(folder).values() for own in IDS)
+    return any(
+        group_key(link).encode() in data for data in snapshot(folder).values() for (link,) in LINKS
+    )
 
 
 @pytest.mark.parametrize("migrated", [False, True])
@@ -67,7 +72,7 @@ def test_an_old_model_refers_an_unforeseen_class_and_still_knows_its_lesions(cli
         assert table["seen"].tolist() == released["seen"].tolist()
     assert not table["poor_quality"].any()
     for location in (alone, model):
-        seen = Model(location).has_seen([("another picture", own) for own in IDS[:17]])
+        seen = Model(location).seen.has_seen(["another picture"] * 17, LINKS[:17])
         assert seen.tolist() == released["seen"].tolist()
 
 
@@ -88,9 +93,8 @@ def test_migration_computes_only_the_image_that_was_decoded_wrongly(clinic, run)
 
 def test_images_that_are_away_during_the_migration_are_examined_later(clinic):
     away = (clinic / "images").rename(clinic / "away")
-    job = job_for(clinic / "workspace", goal="train")
-    job.begin()
-    assert not job.first_pass().items and not holds_ids(clinic / "workspace/models")
+    plan = begin(Workspace(clinic / "workspace"), Request("train"))
+    assert not plan.extraction.items and not holds_ids(clinic / "workspace/models")
     away.rename(clinic / "images")
     assert extract_here(clinic / "workspace")["computed"] == 1
 
@@ -110,13 +114,13 @@ def test_a_migration_that_is_cut_short_anywhere_is_finished_by_the_next(clinic, 
 
     for step in range(1000):
         workspace = shutil.copytree(clinic, tmp_path / str(step)) / "workspace"
-        job, left = job_for(workspace), [step]
+        left = [step]
         with pytest.MonkeyPatch.context() as patch, suppress(Cut):
             for name in ("write", "remove"):
                 patch.setattr(Folder, name, cut_after(left, getattr(Folder, name)))
-            job.begin()
+            begin(Workspace(workspace), Request("extract"))
         (model,) = (workspace / "models").iterdir()
-        assert Model(model).has_seen([("", own) for own in IDS]).sum() == 15
+        assert Model(model).seen.has_seen([""] * 18, LINKS).sum() == 15
         assert extract_here(workspace)["computed"] == 1
         assert not holds_ids(model) and verify(workspace)["ok"]
         if left[0] >= 0:

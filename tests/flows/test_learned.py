@@ -1,15 +1,15 @@
 import logging
 
 import pytest
-from helpers import KINDS, extract_here, job_for, write_images, write_labels
+from helpers import KINDS, extract_here, plan_for, write_images, write_labels
 from PIL import Image
 from safetensors.numpy import load_file
 
 from lesion_core.encoders.weights import locate
+from lesion_core.extraction.trained import read_trained
 from lesion_core.imaging.synthetic import draw
-from lesion_core.learning.networks.training import learn
+from lesion_core.learning.networks.training import train_networks
 from lesion_core.pipeline.upkeep.gc import collect_garbage
-from lesion_core.store.weights import Weights
 from lesion_core.use.export import Features
 from lesion_core.use.model import Model
 from lesion_core.use.prediction import predict
@@ -24,7 +24,7 @@ TUNED = {
 
 def test_a_learned_network_is_pinned_until_asked_or_until_it_would_leak(trained, run):
     def weights():
-        return job_for(trained.workspace).specs.columns()["tuned"]
+        return plan_for(trained.workspace).snapshot.specs.columns()["tuned"]
 
     assert run(workspace=trained.workspace, settings=TUNED)["computed"] == 126
     first = weights()
@@ -60,27 +60,27 @@ class Interrupt(logging.Handler):
 
 def test_training_resumes_from_its_checkpoint_to_the_same_weights(trained, caplog):
     caplog.set_level(logging.INFO, "lesion_core")
-    job = job_for(trained.workspace, goal="run", settings=TUNED)
-    (lesson,) = job.study().network_lessons()
-    learn(lesson)
-    whole = job.specs.lesson(lesson.key)["steps"][0]["weights"]
+    plan = plan_for(trained.workspace, goal="run", settings=TUNED)
+    (task,) = plan.study.network_tasks(relearn=False)
+    train_networks(task)
+    whole = read_trained(plan.snapshot.workspace, task.key).networks[0].weights
     logger = logging.getLogger("lesion_core.learning.networks.finetune")
     logger.addHandler(interrupt := Interrupt())
     with pytest.raises(KeyboardInterrupt):
-        learn(lesson)
+        train_networks(task)
     logger.removeHandler(interrupt)
     caplog.clear()
-    learn(lesson)
+    train_networks(task)
     assert "resuming after epoch 1" in caplog.text and "epoch 1 of" not in caplog.text
-    assert job.specs.lesson(lesson.key)["steps"][0]["weights"] == whole
+    assert read_trained(plan.snapshot.workspace, task.key).networks[0].weights == whole
 
 
 def test_frozen_blocks_keep_their_weights(trained, stand_in):
     settings = TUNED | {"training": {"max_epochs": 1, "freeze": 0.5, "even": 0.5, "augment": True}}
-    job = job_for(trained.workspace, goal="run", settings=settings)
-    (lesson,) = job.study().network_lessons()
-    learn(lesson)
-    tuned = locate(Weights(**job.specs.lesson(lesson.key)["steps"][0]["weights"]))
+    plan = plan_for(trained.workspace, goal="run", settings=settings)
+    (task,) = plan.study.network_tasks(relearn=False)
+    train_networks(task)
+    tuned = locate(read_trained(plan.snapshot.workspace, task.key).networks[0].weights)
     before, after = load_file(stand_in), load_file(tuned)
     names = ["conv_stem", "blocks.1.0.conv_pwl", "blocks.4.0.conv_dw", "blocks.4.0.conv_pwl"]
     same = [(before[f"{name}.weight"] == after[f"{name}.weight"]).all() for name in names]
@@ -130,6 +130,6 @@ def test_masks_of_training_lesions_alone_teach_the_edges(trained, run, tmp_path)
 def test_a_refit_learns_its_networks_again_on_everything(trained, run):
     settings = TUNED | {"refit": True, "training": {"max_epochs": 1}}
     refit = Model(run(workspace=trained.workspace, settings=settings)["model"])
-    evaluated = Model(trained.workspace / "models" / refit.card["refit_of"])
+    evaluated = Model(trained.workspace / "models" / refit.card.refit_of)
     assert refit.extraction.features[-1].key != evaluated.extraction.features[-1].key
     assert predict(trained.images, refit.folder.url).seen.sum() == 120

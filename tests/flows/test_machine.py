@@ -66,7 +66,7 @@ def test_quotas_of_either_cgroup_version_hold_at_any_depth(tmp_path, monkeypatch
 def test_the_nearest_mount_gives_the_file_system(tmp_path):
     mounts = "1 0 0:1 / / rw - ext4 /dev/sda rw\n2 1 0:2 / /our\\040lab rw - nfs4 host:/ rw"
     write(tmp_path, {"mountinfo": mounts})
-    kinds = [limits.file_system(Path(name), tmp_path) for name in ("/our lab/cache", "/our")]
+    kinds = [limits.file_system_type(Path(name), tmp_path) for name in ("/our lab/cache", "/our")]
     assert kinds == ["nfs4", "ext4"]
 
 
@@ -92,7 +92,8 @@ def test_a_cache_that_cannot_be_made_says_what_to_do(monkeypatch):
 def test_without_a_home_every_library_has_a_folder_and_none_complains(tmp_path):
     unset = "LESION_CACHE PREFECT_HOME MPLCONFIGDIR HF_HOME HF_HUB_CACHE XDG_CACHE_HOME"
     done = python(
-        "import lesion_core.machine.folders, huggingface_hub.constants, matplotlib, prefect.context\n"
+        "import lesion_core.machine.folders, huggingface_hub.constants\n"
+        "import matplotlib, prefect.context\n"
         "print(lesion_core.machine.folders.cache_folder(), huggingface_hub.constants.HF_HUB_CACHE,"
         " matplotlib.get_cachedir(), prefect.context.get_settings_context().settings.home)",
         **dict.fromkeys(unset.split(), "") | {"HOME": NO_FOLDER, "TMPDIR": str(tmp_path)},
@@ -130,7 +131,8 @@ def test_a_gpu_that_torch_cannot_use_is_named_once_and_leaves_every_core_working
     done = python(
         "import json, sys; from lesion_core.machine import gpus as machine\n"
         "from lesion_tasks import doctor; from lesion_tasks.cluster import Cluster, Compute\n"
-        "with Cluster(Compute()) as cluster: found = [len(cluster.threads()), cluster.power()]\n"
+        "with Cluster(Compute()) as cluster:\n"
+        "    found = [len(cluster.threads()), cluster.cores_and_gpus()]\n"
         "try: doctor._devices()\n"
         "except Exception as error: print(json.dumps([*found, 'torch' in sys.modules, str(error)]))"
     )

@@ -4,12 +4,23 @@ import os
 import shutil
 import stat
 import threading
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from helpers import as_json, extract_here, jpeg, lesion, parts, snapshot, write_images, write_labels
+from helpers import (
+    KINDS,
+    as_json,
+    extract_here,
+    jpeg,
+    lesion,
+    parts,
+    snapshot,
+    write_images,
+    write_labels,
+)
 from PIL import Image
 
 from lesion_core.errors import LesionError
@@ -20,7 +31,7 @@ from lesion_core.pipeline.upkeep.verify import verify
 from lesion_core.store.layout import is_own_file
 from lesion_core.use.export import Features
 from lesion_core.use.model import Model
-from lesion_core.use.outputs import is_predictions
+from lesion_core.use.outputs import UNLABELLED, is_predictions
 from lesion_core.use.prediction import predict
 from lesion_core.use.segmentation import segment
 
@@ -50,6 +61,7 @@ def test_tables_of_predictions_are_told_from_edited_ones_and_from_ground_truth(t
     assert is_predictions(table) and is_predictions(isic)
     truth = isic.split(b"\r\n")[0] + b"\r\nISIC_1,1.0" + b",0.0" * 8 + b"\r\n"
     edited = table + b"checked by me\r\n", table.replace(b"false", b"FALSE"), table[:-2]
+    edited += (table.replace(b",NV,0", b",biopsy showed MEL,0"),)
     assert not any(map(is_predictions, [truth, *edited, b"", trained.labels.read_bytes()]))
 
 
@@ -87,6 +99,9 @@ def test_lesion_regions_in_a_source_are_not_taken_for_images(tmp_path, recipe):
     assert (result["images"], result["skipped"]) == (2, {"mask": 2, "lesion region": 2})
     with pytest.raises(LesionError, match="among the inputs"):
         segment(images / "roi", images, roi=True)
+    for mask in images.glob("*_segmentation.png"):
+        mask.unlink()
+    assert extract_here(tmp_path / "w")["skipped"] == {"lesion region": 2}
 
 
 def test_export_replaces_only_an_export_that_nobody_has_added_to(trained, tmp_path):
@@ -110,7 +125,7 @@ def test_upkeep_leaves_a_users_files_in_a_workspace_alone(trained, run):
     workspace = trained.workspace
     run(workspace=workspace, goal="schedule")
     files = [path.relative_to(workspace).as_posix() for path in snapshot(workspace)]
-    assert [name for name in files if not is_own_file(name)] == [".run.lock"]
+    assert [name for name in sorted(files) if not is_own_file(name)] == [".run.lock", UNLABELLED]
     folders = {workspace, *(path for path in workspace.rglob("*") if path.is_dir())}
     mine = [folder / name for folder in folders for name in ("mine.csv", ".mine.tmp", "my/a.txt")]
     for path in mine:
@@ -147,7 +162,7 @@ def test_the_current_model_stays_whole_while_it_is_saved_again(trained, run):
     def watch():
         while not done.wait(0.001):
             try:
-                assert all((folder / name).exists() for name in Model(folder).own_files()[2:])
+                assert all((folder / name).exists() for name in Model(folder).card.weights_files)
             except (LesionError, AssertionError) as error:
                 faults.append(error)
 
@@ -227,3 +242,34 @@ def test_a_workspace_that_moves_in_beside_other_images_asks_which_are_its_own(tr
         extract_here(moved)
     assert extract_here(moved, trained.images)["reused"] == 126
     assert Features(moved).rows["label"].count() == 120
+
+
+def test_a_copy_never_falls_back_on_the_originals_files(trained, tmp_path):
+    extract_here(trained.workspace, goal="run")
+    shutil.copytree(trained.images.parent, copy := tmp_path / "copy")
+    assert forget(copy / "workspace", [copy / "images/img000_0.jpg"])["forgotten"] == 1
+    (copy / "labels.csv").unlink()
+    with pytest.raises(LesionError, match=f"{copy}/labels.csv is missing"):
+        extract_here(copy / "workspace", goal="run")
+    shutil.copy(trained.labels, copy)
+    (copy / "images").rename(copy / "pictures")
+    (copy / "pictures/img001_0.jpg").unlink()
+    assert extract_here(copy / "workspace", copy / "pictures")["images"] == 124
+
+
+def test_a_workspace_that_moves_alone_keeps_its_table(trained, tmp_path):
+    extract_here(trained.workspace, goal="run")
+    (tmp_path / "other").mkdir()
+    write_labels(tmp_path / "other/labels.csv", range(100, 103))
+    moved = trained.workspace.rename(tmp_path / "other/workspace")
+    assert Features(moved).rows["label"].count() == 120
+
+
+def test_labels_written_into_the_scheduled_predictions_are_left_alone(trained, run):
+    path = Path(run(workspace=trained.workspace, goal="schedule")["predictions"])
+    path.write_text(text := f"image,label\nimg060_0,{KINDS[0]}")
+    write_images(trained.images, [70])
+    with pytest.raises(LesionError, match="left alone"):
+        run(workspace=trained.workspace, goal="schedule")
+    forget(trained.workspace, ["img000_0"])
+    assert path.read_text() == text

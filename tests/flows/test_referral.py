@@ -11,9 +11,12 @@ from hypothesis import strategies as st
 
 from lesion_core.errors import LesionError
 from lesion_core.imaging.decode import decode
-from lesion_core.learning.decision import answer
+from lesion_core.learning.decision import DecisionRule
 from lesion_core.learning.referral import check_named, referred_classes
 from lesion_core.recipes.diagnoses import BENIGN, class_name
+from lesion_core.recipes.schema import Refer
+from lesion_core.store.history import History
+from lesion_core.store.workspace import Workspace
 from lesion_core.use.prediction import predict
 
 NAMES = ["nevus", "basal cell carcinoma", "superficial spreading melanoma"]
@@ -24,13 +27,13 @@ NAMES = ["nevus", "basal cell carcinoma", "superficial spreading melanoma"]
     ["melanoma (more than 1.5 mm)", "Melanom", "黑色素瘤", "not benign", "nevus?", "1", "other"],
 )
 def test_a_class_that_is_not_known_to_be_benign_is_referred(name):
-    assert referred_classes(["NV", "Benign", name], {}) == [name]
+    assert referred_classes(["NV", "Benign", name], {}, Refer()) == [name]
 
 
 @given(st.text())
 def test_only_the_closed_list_is_benign(text):
     name = class_name(text)
-    assert referred_classes([name], {}) or name in BENIGN or name.casefold() in BENIGN
+    assert referred_classes([name], {}, Refer()) or name in BENIGN or name.casefold() in BENIGN
 
 
 def test_a_recipes_class_is_benign_only_if_all_that_it_gathers_is():
@@ -40,21 +43,37 @@ def test_a_recipes_class_is_benign_only_if_all_that_it_gathers_is():
         "benign": ["wart"],
         "Benign": ["DF", "AK"],
     }
-    assert referred_classes(list(labels), labels) == ["mixed", "Benign"]
-    assert referred_classes(["MEL", "wart", "BCC"], {}, ["melanoma"]) == ["MEL"]
+    assert referred_classes(list(labels), labels, Refer()) == ["mixed", "Benign"]
+    assert referred_classes(["MEL", "wart", "BCC"], {}, Refer(classes=["melanoma"])) == ["MEL"]
+    assert referred_classes(["MEL", "Wart", "new"], {}, Refer(benign=["wart"])) == ["MEL", "new"]
 
 
 def test_a_misspelt_class_to_refer_is_refused():
-    check_named(["MEL", "NV", "wart"], {}, ["MEL", "SCC"])
-    for named in (["melanoam", "BCC"], ["SCC"]):
-        with pytest.raises(LesionError, match=r"MEL.* would not be referred"):
-            check_named(["MEL", "BCC", "NV"], {}, named)
+    check_named(["MEL", "NV", "BCC"], {}, Refer(classes=["MEL", "SCC"]))
+    check_named(["MEL", "NV", "wart"], {}, Refer(classes=["MEL", "SCC"], benign=["wart"]))
+    for melanoma, named in (
+        ("MEL", ["melanoam", "BCC"]),
+        ("MEL", ["SCC"]),
+        ("SSM", ["MEL", "BCC"]),
+    ):
+        with pytest.raises(LesionError, match=rf"{melanoma}.* would not be referred"):
+            check_named([melanoma, "BCC", "NV"], {}, Refer(classes=named))
 
 
 def test_a_prediction_of_a_referred_class_is_referred_whatever_the_threshold():
-    rule = {"temperature": 1, "offsets": 0, "sharpness": np.ones(2), "prior": np.zeros((2, 2))}
-    rule |= {"referred": [1], "thresholds": [0.99, 0.99]}
-    assert answer(rule, np.log([[0.4, 0.6], [0.6, 0.4]])).refer.tolist() == [True, False]
+    neutral = {"logit_adjustment": np.zeros(2), "sharpness": np.ones(2), "prior": np.zeros((2, 2))}
+    rule = DecisionRule(
+        inverse_temperature=1, log_ratios={}, referred=[1], thresholds=(0.99, 0.99), **neutral
+    )
+    assert rule.answer(np.log([[0.4, 0.6], [0.6, 0.4]])).refer.tolist() == [True, False]
+
+
+def test_a_schedule_does_not_promote_a_model_that_takes_a_new_class_as_benign(trained, run):
+    write_labels(trained.labels, [n for n in range(60) if n % 3 < 2], 2, lambda n: NAMES[n % 3])
+    first = run(workspace=trained.workspace, settings={"refer.classes": ["BCC"]})
+    write_labels(trained.labels, range(60), 2, lambda number: NAMES[number % 3])
+    assert run(workspace=trained.workspace, goal="schedule")["current_model"] in first["model"]
+    assert f"{NAMES[2]} as benign" in History(Workspace(trained.workspace)).events[-1]["reason"]
 
 
 def test_runs_name_their_classes_and_refer_an_unforeseen_one(trained, run, tmp_path):

@@ -125,10 +125,10 @@ def test_a_model_holds_no_hash_of_an_id_and_its_workspace_checks_them(trained, r
     model = run(workspace=trained.workspace)["model"]
     shutil.copytree(model, copy := tmp_path / "model")
     contents = {checksum(path.read_bytes()) for path in trained.images.iterdir()}
-    hashes = set(re.findall("[0-9a-f]{32}", str(Model(copy).card)))
+    hashes = set(re.findall("[0-9a-f]{32}", (copy / "model.json").read_text()))
     assert len(hashes) == 2  # of the weights and the parameters
-    for seen in Model(copy).parameters["seen"].values():
-        assert set(seen["ties"].astype(str)) <= contents
+    for seen in Model(copy).parameters.seen.values():
+        assert set(seen.contents.astype(str)) <= contents
     (again := tmp_path / "again").mkdir()
     for number in range(60):
         (again / f"img{number:03d}_0.jpg").write_bytes(jpeg(number + 300))
@@ -141,7 +141,7 @@ def test_refit_trains_on_everything_and_says_whose_figures_it_shows(trained, run
     before = run(workspace=trained.workspace)
     after = run(workspace=trained.workspace, settings={"refit": True})
     assert after["systems"] == before["systems"] and "predecessor" in after["headline"]
-    assert Model(after["model"]).card["refit_of"] == Model(before["model"]).id
+    assert Model(after["model"]).card.refit_of == Model(before["model"]).id
     with pytest.raises(LesionError, match="trained or chosen on all 120"):
         evaluate(trained.images, trained.labels, trained.workspace)
 

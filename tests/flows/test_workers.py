@@ -15,7 +15,7 @@ from distributed import LocalCluster
 from helpers import ROOT, marked, wait_for
 
 from lesion_core.errors import LesionError
-from lesion_core.learning.networks.training import DiskArray
+from lesion_core.learning.networks.disk_array import DiskArray
 from lesion_tasks.cluster import Calls, Cluster
 from lesion_tasks.compute import Compute
 from lesion_tasks.launch import manifest_for_run

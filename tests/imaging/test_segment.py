@@ -121,10 +121,11 @@ def test_any_picture_gives_the_same_valid_outline_twice(height, width, blocks, s
 
 
 @pytest.mark.parametrize(
-    ("module", "heavy"), [("settings", "numpy cv2"), ("segment", "scipy numba skimage torch")]
+    ("module", "heavy"),
+    [("recipes.imaging", "numpy cv2"), ("imaging.segment", "scipy numba skimage torch")],
 )
 def test_imports_stay_light(module, heavy):
-    code = f"import sys, lesion_core.imaging.{module}; print(*sys.modules)"
+    code = f"import sys, lesion_core.{module}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert not set(heavy.split()) & set(loaded.split())
 

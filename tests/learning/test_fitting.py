@@ -5,17 +5,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 
-from lesion_core.evaluation.metrics import ClusterBootstrap, balanced_accuracy, measure
+from lesion_core.evaluation.metrics import ClusterBootstrap, measure
 from lesion_core.learning import balance
 from lesion_core.learning.calibration import fit_rule
 from lesion_core.learning.classifiers import fit_classifier
 from lesion_core.learning.dataset import Dataset
-from lesion_core.learning.decision import answer, patient_codes
-from lesion_core.learning.inference import class_scores, classify, log_softmax, reduce, softmax
+from lesion_core.learning.decision import patient_details
+from lesion_core.learning.fitted import class_scores
+from lesion_core.learning.maths import balanced_accuracy, log_softmax, softmax
 from lesion_core.learning.reducers import fit_reducer
 from lesion_core.recipes.loading import parse_recipe, read_recipe
 from lesion_core.recipes.schema import Balance, Classifiers, Reduce, System
-from lesion_core.store.packing import pack, unpack
 
 
 def blobs(counts, seed, noise=20):
@@ -43,7 +43,12 @@ def test_every_classifier_finds_rare_classes_after_being_stored(name, classes):
     system = System(classifier=name, options={"min_samples_leaf": 30} if "Forest" in name else {})
     train = values, targets, balance.weights(rows)
     fitted = fit_classifier(system, Classifiers(), train, blobs([50] * classes, 2), classes)
-    assert balanced_accuracy(truth, classify(unpack(pack(fitted)), test).argmax(1)) > 0.74
+    assert (
+        balanced_accuracy(
+            truth, fitted.from_bytes(fitted.to_bytes()).log_probabilities(test).argmax(1)
+        )
+        > 0.74
+    )
 
 
 @pytest.mark.parametrize("method", ["pca", "tsne", "tsne-select"])
@@ -55,22 +60,22 @@ def test_reducers_keep_structure_and_place_new_rows_one_by_one(method):
 
     (values, targets), (new, truth) = clusters(0), clusters(1)
     reducer = fit_reducer(values, Reduce(method=method, size=3))
-    known, placed = reduce(reducer, values), reduce(reducer, new)
+    known, placed = reducer.transform(values), reducer.transform(new)
     centres = np.stack([known[targets == at].mean(0) for at in range(3)])
     assert (((placed[:, None] - centres) ** 2).sum(2).argmin(1) == truth).mean() > 0.9
-    np.testing.assert_allclose(reduce(reducer, new[:1]), placed[:1], atol=1e-5)
-    assert method != "tsne-select" or reducer["columns"].tolist() == [0, 1, 2]
+    np.testing.assert_allclose(reducer.transform(new[:1]), placed[:1], atol=1e-5)
+    assert method != "tsne-select" or reducer.columns.tolist() == [0, 1, 2]
 
 
 def test_pca_keeps_as_many_components_as_the_rows_allow():
     values = blobs([2, 2, 2], 0)[0]
-    assert reduce(fit_reducer(values, Reduce(method="pca", size=50)), values).shape == (6, 5)
+    assert fit_reducer(values, Reduce(method="pca", size=50)).transform(values).shape == (6, 5)
 
 
 @given(st.integers(0, 10_000))
 def test_a_tree_gives_probabilities_over_its_final_classes(seed):
     random = np.random.default_rng(seed)
-    steps = [{"classes": [[0], [1, 2, 3]]}, {"classes": [[1, 3], [2]]}, {"classes": [[1], [3]]}]
+    steps = [[[0], [1, 2, 3]], [[1, 3], [2]], [[1], [3]]]
     scores = [log_softmax(5 * random.normal(size=(4, 2))) for _ in steps]
     np.testing.assert_allclose(np.exp(class_scores(steps, scores)).sum(1), 1)
 
@@ -112,8 +117,8 @@ def test_figures_agree_with_scikit_learn():
         "auc": reference.roc_auc_score(truth, chances, multi_class="ovr"),
     }
     for name, value in expected.items():
-        assert found[name]["value"] == pytest.approx(value)
-        assert found[name]["low"] < value < found[name]["high"]
+        assert getattr(found, name).value == pytest.approx(value)
+        assert getattr(found, name).low < value < getattr(found, name).high
 
 
 def test_more_pictures_of_the_same_lesions_do_not_narrow_an_interval():
@@ -128,7 +133,7 @@ def test_more_pictures_of_the_same_lesions_do_not_narrow_an_interval():
             ["a", "b"],
             ClusterBootstrap(lesions),
         )
-        return figures["accuracy"]["high"] - figures["accuracy"]["low"]
+        return figures.accuracy.high - figures.accuracy.low
 
     assert width(10) == pytest.approx(width(1))
 
@@ -142,13 +147,12 @@ def test_the_rule_calibrates_refers_and_uses_details_only_when_given():
     rows["age"] = random.normal(70 - 25 * truth, 12).clip(0, 99)
     dataset, recipe = Dataset(rows, ["MEL", "NV"], []), parse_recipe(read_recipe("demo"))
     rule, test = fit_rule(dataset, recipe, scores[4000:8000]), slice(8000, None)
-    alone, informed = (answer(rule, scores[test], c) for c in (None, patient_codes(rows[test])))
+    alone, informed = (rule.answer(scores[test], c) for c in (None, patient_details(rows[test])))
     figures = measure(truth[test], *alone[:2], dataset.classes, ClusterBootstrap(range(4000)))
-    assert figures["calibration_error"]["value"] < 0.02
+    assert figures.calibration_error.value < 0.02
     assert alone.refer[truth[test] == 0].mean() == pytest.approx(0.95, abs=0.025)
     assert (
-        balanced_accuracy(truth[test], informed.decisions)
-        > figures["balanced_accuracy"]["value"] + 0.03
+        balanced_accuracy(truth[test], informed.decisions) > figures.balanced_accuracy.value + 0.03
     )
-    blank = answer(rule, scores[test], patient_codes(rows[test].assign(age=np.nan)))
+    blank = rule.answer(scores[test], patient_details(rows[test].assign(age=np.nan)))
     np.testing.assert_allclose(blank.probabilities, alone.probabilities)

@@ -1,7 +1,7 @@
 import numpy as np
 
 from lesion_core.extraction.tables import write_results
-from lesion_core.learning.inference import reduce
+from lesion_core.learning.fitted import Input
 from lesion_core.learning.reductions import Reduction, reduced, reducer_of, share
 from lesion_core.recipes.schema import Reduce
 from lesion_core.store.results import ResultSet
@@ -21,7 +21,9 @@ def test_shared_rows_spare_the_store_but_only_for_the_very_reducer_that_made_the
     stored, empty = (ResultSet(workspace.results(name)) for name in (key, "features-none"))
     for reduction in wanted:
         reducer = reducer_of(reduction, lambda: values[:30])
-        turned = reducer | {"components": -reducer["components"]}
+        turned = reducer.replace(components=-reducer.components)
         for own, results in ((reducer, empty), (turned, stored)):
-            found = reduced(workspace, {"id": reduction.key, "reducer": own}, results, rows)
-            np.testing.assert_allclose(found, reduce(own, values), atol=1e-5)
+            found = reduced(
+                workspace, Input(id=reduction.key, features=key, reducer=own), results, rows
+            )
+            np.testing.assert_allclose(found, own.transform(values), atol=1e-5)

@@ -69,3 +69,9 @@ def test_a_printed_recipe_is_the_same_recipe(tmp_path):
     assert [own["name"] for own in as_json("recipes")["recipes"]] == list(BUILT_IN)
     (file := tmp_path / "fusion-2024.toml").write_text(lesion("recipes", "fusion-2024").stdout)
     assert read_recipe(str(file)) == read_recipe("fusion-2024")
+
+
+def test_a_recipe_can_start_from_the_features_of_another():
+    best, default = (parse_recipe(read_recipe(name)).features for name in ("best", "default"))
+    assert list(best.items())[:2] == list(default.items())
+    assert [features.pooling for features in best.values()][2:] == ["last", "last"]

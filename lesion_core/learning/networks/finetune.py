@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,49 +15,47 @@ from torch import Tensor, nn
 from lesion_core.encoders.blocks import blocks_of
 from lesion_core.encoders.networks import Normalise, backbone, to_bytes
 from lesion_core.encoders.weights import locate
-from lesion_core.evaluation.metrics import balanced_loss
+from lesion_core.extraction.trained import TrainedNetwork
 from lesion_core.imaging.views import augment, recolour, resize, view_seed
 from lesion_core.learning import balance
 from lesion_core.learning.dataset import rows_key, stored_rows
 from lesion_core.learning.hierarchy import Scorer, fit_steps
-from lesion_core.learning.networks.training import Lesson, store_weights
+from lesion_core.learning.maths import balanced_loss
+from lesion_core.learning.networks.task import TrainingTask, store_weights
 from lesion_core.machine.gpus import device, has_bfloat16
 from lesion_core.machine.processes import map_ahead
 from lesion_core.store.keys import key_of
-from lesion_core.store.packing import pack, unpack
-from lesion_core.store.weights import Weights
 from lesion_core.store.workspace import Workspace
 
 log = logging.getLogger(__name__)
 _HEAD_RATE = 10  # a new head has further to go than pretrained layers
-_SPARE = 1.5
+_SPARE = 1.5  # augmentation crops from a larger picture, which keeps turned views sharp
+Pixels = Callable[[str], np.ndarray]  # an image's view, by content
 
 
-def source_size(lesson: Lesson) -> tuple[int, int]:
-    """Of the pictures that training draws its views from."""
-    rows, columns = lesson.recipe.features[lesson.name].size
-    spare = _SPARE if lesson.recipe.training.augment else 1
+def source_size(task: TrainingTask) -> tuple[int, int]:
+    """The size of the pictures that training draws its views from."""
+    rows, columns = task.recipe.features[task.name].size
+    spare = _SPARE if task.recipe.training.augment else 1
     return round(rows * spare), round(columns * spare)
 
 
 def fit_networks(
-    lesson: Lesson, workspace: Workspace, pixels: Mapping[str, np.ndarray]
-) -> tuple[list[Any], list[str]]:
-    """A network for each step of the tree: its weights, and its last layer as `head`."""
+    task: TrainingTask, workspace: Workspace, pixels: Pixels
+) -> tuple[list[TrainedNetwork], list[str]]:
+    """Train a network for each step of the tree. Also gives notes on where the data fell short."""
 
-    def learn(at: int, rows: pd.DataFrame, held: pd.DataFrame) -> tuple[Any, Scorer]:
-        key = key_of(
-            at, *(rows_key(part, ["content", "variant", "target"]) for part in (rows, held))
+    def learn(step: int, rows: pd.DataFrame, held: pd.DataFrame) -> tuple[TrainedNetwork, Scorer]:
+        columns = ["content", "variant", "target"]
+        key = key_of(step, rows_key(rows, columns), rows_key(held, columns))
+        trainer = Trainer(task, workspace, pixels, list(task.dataset.steps[step].branches), key)
+        data = workspace.cached(
+            trainer.kind, f"{key}-done", "npz", lambda: trainer.fit(rows, held).to_bytes()
         )
-        trainer = Trainer(lesson, workspace, pixels, list(lesson.dataset.steps[at].branches), key)
-        fitted = unpack(
-            workspace.cached(
-                trainer.kind, f"{key}-done", "npz", lambda: pack(trainer.fit(rows, held))
-            )
-        )
-        return fitted, lambda some: trainer.score(trainer.build(fitted), some)
+        network = TrainedNetwork.from_bytes(data)
+        return network, lambda some: trainer.score(trainer.build(network), some)
 
-    return fit_steps(lesson.dataset, lesson.recipe, learn)
+    return fit_steps(task.dataset, task.recipe, learn)
 
 
 def freeze(network: nn.Module, share: float) -> None:
@@ -75,23 +73,23 @@ def freeze(network: nn.Module, share: float) -> None:
 class Trainer:
     def __init__(
         self,
-        lesson: Lesson,
+        task: TrainingTask,
         workspace: Workspace,
-        pixels: Mapping[str, np.ndarray],
+        pixels: Pixels,
         branches: list[str],
         key: str,
     ) -> None:
-        self.lesson, self.workspace, self.pixels = lesson, workspace, pixels
-        self.branches, self.key, self.kind = branches, key, f"checkpoints-{lesson.key}"
-        self.settings, self.features = lesson.recipe.training, lesson.recipe.features[lesson.name]
-        self.architecture = lesson.start.architecture if lesson.start else self.features.encoder
+        self.task, self.workspace, self.pixels = task, workspace, pixels
+        self.branches, self.key, self.kind = branches, key, f"checkpoints-{task.key}"
+        self.settings, self.features = task.recipe.training, task.recipe.features[task.name]
+        self.architecture = task.start.architecture if task.start else self.features.encoder
         self.device = device()
         # Training tolerates bfloat16, and is over twice as fast where the hardware has it.
         self.low = has_bfloat16(self.device)
 
-    def build(self, fitted: dict[str, Any] | None = None) -> Any:
-        start = self.lesson.start if self.features.learn == "fine-tune" else None
-        weights = Weights(**fitted["weights"]) if fitted else start
+    def build(self, trained: TrainedNetwork | None = None) -> Any:
+        start = self.task.start if self.features.learn == "fine-tune" else None
+        weights = trained.weights if trained else start
         file = locate(weights, [self.workspace.weights.url]) if weights else None
         torch.manual_seed(self.settings.seed)
         network = backbone(self.architecture, self.features.size, file).eval()
@@ -103,14 +101,14 @@ class Trainer:
         with torch.no_grad():
             width = network(torch.zeros(1, 3, *self.features.size)).shape[1]
         head = nn.Linear(width, 1 if len(self.branches) == 2 else len(self.branches))
-        if fitted:
-            head.weight.data, head.bias.data = (torch.tensor(array.T) for array in fitted["head"])
+        if trained and trained.head:
+            head.weight.data, head.bias.data = (torch.tensor(array.T) for array in trained.head)
         else:
             head.weight.data *= 0.1
         model: Any = nn.Sequential(Normalise(network), network, nn.Dropout(0.2), head)
         return model.to(self.device, memory_format=torch.channels_last)
 
-    def fit(self, rows: pd.DataFrame, held: pd.DataFrame) -> dict[str, Any]:
+    def fit(self, rows: pd.DataFrame, held: pd.DataFrame) -> TrainedNetwork:
         model, settings = self.build(), self.settings
         groups = [{"params": model[1].parameters()}, {"params": model[3].parameters()}]
         optimizer = torch.optim.AdamW(groups, weight_decay=0.05, fused=True)
@@ -121,24 +119,23 @@ class Trainer:
             done += 1
             # Later epochs are more confident, which calibration undoes, so it must not count.
             truth, scores = held["target"].to_numpy(), self.score(model, held)
-            loss = min(balanced_loss(truth, scores * warmth) for warmth in (0.4, 0.6, 0.8, 1))
+            loss = min(balanced_loss(truth, scores * scale) for scale in (0.4, 0.6, 0.8, 1))
             if loss < lowest or not best:
                 best_epoch, lowest = done, loss
                 best = {name: value.cpu().clone() for name, value in model.state_dict().items()}
             log.info(
                 "%s: epoch %d of at most %d, held-out loss %.3f, %.0f s an epoch.",
-                *(self.lesson.name, done, settings.max_epochs, loss, time.perf_counter() - started),
+                *(self.task.name, done, settings.max_epochs, loss, time.perf_counter() - started),
             )
             if done < settings.max_epochs:
                 self._checkpoint(model, optimizer, best, (done, best_epoch, lowest))
         model.load_state_dict(best)
         self.workspace.remove(f"artifacts/{self.kind}/{self.key}")
-        return {
-            "weights": store_weights(self.workspace, self.architecture, model[1]).model_dump(),
-            "head": [tensor.detach().cpu().numpy().T for tensor in model[3].parameters()],
-            "branches": self.branches,
-            "epochs": done,
-        }
+        weight, bias = (tensor.detach().cpu().numpy().T for tensor in model[3].parameters())
+        weights = store_weights(self.workspace, self.architecture, model[1])
+        return TrainedNetwork(
+            weights=weights, head=(weight, bias), branches=self.branches, epochs=done
+        )
 
     def _epoch(self, model: nn.Module, optimizer: Any, rows: pd.DataFrame, epoch: int) -> None:
         settings = self.settings
@@ -170,7 +167,7 @@ class Trainer:
     def score(self, model: nn.Module, rows: pd.DataFrame) -> np.ndarray:
         model.eval()
         size = self.settings.batch_size
-        parts = [rows.iloc[at : at + size] for at in range(0, len(rows), size)]
+        parts = [rows.iloc[start : start + size] for start in range(0, len(rows), size)]
         with torch.no_grad():
             logits = [self._logits(model, images) for _, images in self._batches(parts)]
         return torch.cat(logits).cpu().numpy()
@@ -189,8 +186,8 @@ class Trainer:
         def one(content: str, variant: int, batch: int, place: int) -> np.ndarray:
             if epoch is not None and self.settings.augment:
                 seed = [self.settings.seed, epoch, batch, place]
-                return recolour(augment(self.pixels[content], seed, _SPARE), seed)
-            plain = resize(self.pixels[content], self.features.size)
+                return recolour(augment(self.pixels(content), seed, _SPARE), seed)
+            plain = resize(self.pixels(content), self.features.size)
             return augment(plain, view_seed(content, variant)) if variant else plain
 
         def stack(batch: int) -> np.ndarray:
@@ -207,8 +204,8 @@ class Trainer:
         tensors |= {f"model/{name}": value for name, value in model.state_dict().items()}
         if progress[0] != progress[1]:
             tensors |= {f"best/{name}": value for name, value in best.items()}
-        for at, state in optimizer.state_dict()["state"].items():
-            tensors |= {f"{at}/{name}": value for name, value in state.items()}
+        for index, state in optimizer.state_dict()["state"].items():
+            tensors |= {f"{index}/{name}": value for name, value in state.items()}
         self.workspace.store_artifact(self.kind, self.key, "safetensors", to_bytes(tensors))
 
     def _resume(
@@ -226,10 +223,11 @@ class Trainer:
         model.load_state_dict(latest := parts.pop("model"))
         best = parts.pop("best", latest)
         optimizer.load_state_dict(
-            optimizer.state_dict() | {"state": {int(at): state for at, state in parts.items()}}
+            optimizer.state_dict()
+            | {"state": {int(index): state for index, state in parts.items()}}
         )
         for parameter, state in optimizer.state.items():  # the fused step needs matching layouts
             for name in ("exp_avg", "exp_avg_sq"):
                 state[name] = torch.empty_like(parameter).copy_(state[name])
-        log.info("%s: resuming after epoch %d.", self.lesson.name, done)
+        log.info("%s: resuming after epoch %d.", self.task.name, done)
         return int(done), int(best_epoch), lowest, best

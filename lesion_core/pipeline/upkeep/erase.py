@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from lesion_core.encoders.spec import FACTS
 from lesion_core.errors import MissingResults
+from lesion_core.extraction.trained import ARTIFACT
 from lesion_core.store.results import ResultSet, rows_of
 from lesion_core.store.workspace import Workspace
 
@@ -16,11 +17,13 @@ _PART_ROWS = 1024
 def erase_results(workspace: Workspace, contents: set[str]) -> None:
     """Remove all that was computed from these images, and the fits, which may hold their rows."""
     workspace.remove("state/last")
-    for name in set((workspace / "artifacts").names()) - {"lessons"}:
+    for name in set((workspace / "artifacts").names()) - {ARTIFACT}:
         workspace.remove(f"artifacts/{name}")
     # The facts go last: while they are there, an interrupted caller finds the images again.
     for key in sorted((workspace / "results").names(), key=FACTS.__eq__):
-        rewrite(ResultSet(workspace.results(key)), lambda own: own not in contents, merge=False)
+        rewrite(
+            ResultSet(workspace.results(key)), lambda content: content not in contents, merge=False
+        )
 
 
 def rewrite(results: ResultSet, keep: Callable[[str], bool], merge: bool = True) -> tuple[int, int]:

@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
+from lesion_core.catalog import frames
 from lesion_core.catalog.collection import Collection
-from lesion_core.catalog.listing import existing, ids_of, list_files
+from lesion_core.catalog.listing import File, existing, ids_of, list_files
 from lesion_core.catalog.vocabulary import match_key
 from lesion_core.errors import LesionError
+from lesion_core.extraction.trained import all_trained
 from lesion_core.pipeline.upkeep.erase import erase_results
 from lesion_core.pipeline.upkeep.migrate import migrate
+from lesion_core.store.folder import Folder
 from lesion_core.store.locations import Location, absolute
-from lesion_core.store.packing import unpack
 from lesion_core.store.workspace import Workspace
 from lesion_core.use.model import CARD, Model
+from lesion_core.use.outputs import UNLABELLED, claim_by_content, inputs_of, is_predictions
 
 
 def forget(location: Location, targets: Sequence[Location]) -> dict[str, Any]:
@@ -20,32 +23,16 @@ def forget(location: Location, targets: Sequence[Location]) -> dict[str, Any]:
     workspace = Workspace(location)
     with workspace.exclusive("gc"), workspace.exclusive():
         collection = Collection(workspace)
-        setup, files = collection.setup, collection.listing.files
-        departed = collection.departed.read()
-        keys = [
-            match_key(name) for name in ids_of(files) + [ids_of([file])[0] for file in departed]
-        ]
-        below_sources = tuple({f"{file.source}/" for file in files + departed})
-        places, withdrawn = set(), set()
-        for target in map(str, targets):
-            url, key = absolute(target), match_key(target)
-            own = {place.url for place in setup.places if url in place.candidates(workspace)}
-            # A folder above a source, such as `.`, is more likely a slip than a wish to lose all.
-            is_subfolder = not own and url.startswith(below_sources)
-            inside = {
-                file.content
-                for file, name in zip(files + departed, keys, strict=True)
-                if name == key
-                or file.url == url
-                or (is_subfolder and file.url.startswith(f"{url}/"))
-            }
-            if not own and not inside:
-                raise LesionError(
-                    f"{target} is not a source, a table or an image of {workspace.url}; nothing "
-                    "was forgotten. `lesion status` lists the sources."
-                )
-            places |= own
-            withdrawn |= inside
+        setup, files, departed = (
+            collection.setup,
+            collection.listing.files,
+            collection.departed.read(),
+        )
+        ids = ids_of(files) + [ids_of([file])[0] for file in departed]
+        known = list(zip(files + departed, map(match_key, ids), strict=True))
+        places, withdrawn = set[str](), set[str]()
+        for urls, contents in (_meaning(str(target), collection, known) for target in targets):
+            places, withdrawn = places | urls, withdrawn | contents
         for kind in (setup.sources, setup.tables, setup.masks):
             kind[:] = [place for place in kind if place.url not in places]
         setup.withdrawn = sorted({*setup.withdrawn, *withdrawn})
@@ -56,6 +43,13 @@ def forget(location: Location, targets: Sequence[Location]) -> dict[str, Any]:
         kept = {file.content for file in collection.listing.files}
         named_too = {file.content for file in departed if file.source in places} | withdrawn
         gone = ({file.content for file in files} | named_too) - kept
+        keys = {
+            key
+            for file, name in known
+            if file.content in gone
+            for key in (name, match_key(file.name))
+        }
+        setup.frames = [] if frames.NAME in places else frames.without_images(setup.frames, keys)
         migrate(workspace, collection.listing.files)
         # Erase first: if this is interrupted, the same command can finish it.
         models, learned = _trained_on(workspace, gone)
@@ -71,6 +65,32 @@ def forget(location: Location, targets: Sequence[Location]) -> dict[str, Any]:
     return {"forgotten": len(gone), "dropped": sorted(places), "models": models, "relearn": learned}
 
 
+def _meaning(
+    target: str, collection: Collection, known: Sequence[tuple[File, str]]
+) -> tuple[set[str], set[str]]:
+    """The URLs of the places that a target names, and the contents of the images."""
+    workspace, setup = collection.workspace, collection.setup
+    url, key = absolute(target), match_key(target)
+    places = {place.url for place in setup.places if url in place.candidates(workspace)}
+    places |= {target} if target == frames.NAME and setup.frames else set()
+    for place in setup.sources:  # until its next run, a moved project remembers its old paths
+        if url.startswith(f"{(here := place.candidates(workspace)[0])}/"):
+            url = place.url + url.removeprefix(here)
+    # A folder above a source, such as `.`, is more likely a slip than a wish to lose everything.
+    is_subfolder = not places and url.startswith(tuple({f"{file.source}/" for file, _ in known}))
+    contents = {
+        file.content
+        for file, name in known
+        if name == key or file.url == url or (is_subfolder and file.url.startswith(f"{url}/"))
+    }
+    if not places and not contents:
+        raise LesionError(
+            f"{target} is not a source, a table or an image of {workspace.url}; nothing was "
+            "forgotten. `lesion status` lists the sources."
+        )
+    return places, contents
+
+
 def readmit(location: Location, images: Sequence[Location]) -> dict[str, Any]:
     """Undo `forget` for these image files."""
     workspace = Workspace(location)
@@ -84,14 +104,11 @@ def readmit(location: Location, images: Sequence[Location]) -> dict[str, Any]:
 
 
 def _trained_on(workspace: Workspace, contents: set[str]) -> tuple[list[str], bool]:
-    """The models that saw these images, and whether a pinned learned stage did."""
-    ties = [(content,) for content in contents]
+    """The models that saw these images, and whether a pinned network did."""
     names = [name for name in workspace.models.names() if workspace.models.exists(f"{name}/{CARD}")]
-    models = [name for name in names if Model(workspace.models.url_of(name)).has_seen(ties).any()]
-    lessons = (
-        workspace.artifact("lessons", key) for key in (workspace / "artifacts/lessons").names()
-    )
-    return models, any(contents & set(unpack(data)["contents"]) for data in filter(None, lessons))
+    seen = {name: Model(workspace.models.url_of(name)).seen for name in names}
+    learned = any(contents & set(result.contents) for result in all_trained(workspace).values())
+    return [name for name in names if seen[name].has_seen(list(contents)).any()], learned
 
 
 def _erase(workspace: Workspace, contents: set[str]) -> None:
@@ -100,6 +117,7 @@ def _erase(workspace: Workspace, contents: set[str]) -> None:
         return
     erase_results(workspace, contents)
     # These keep pictures and names.
-    workspace.remove("predictions")
+    claim = claim_by_content(is_predictions, inputs_of((), workspace), overwrite=False)
+    Folder(workspace.url, claim).remove(UNLABELLED)
     for name in workspace.reports.names():
         workspace.reports.remove(f"{name}/private.html")

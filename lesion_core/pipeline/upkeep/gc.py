@@ -6,15 +6,15 @@ from typing import Any
 from lesion_core.catalog.collection import Collection
 from lesion_core.encoders.spec import FACTS, FAILURES
 from lesion_core.extraction.specs import Specs
+from lesion_core.extraction.trained import ARTIFACT, all_trained
 from lesion_core.pipeline.upkeep.erase import rewrite
 from lesion_core.pipeline.upkeep.migrate import migrate
 from lesion_core.pipeline.upkeep.status import size_of
 from lesion_core.recipes.loading import parse_recipe
 from lesion_core.store.history import History
 from lesion_core.store.locations import Location
-from lesion_core.store.packing import unpack
 from lesion_core.store.results import ResultSet, array_of
-from lesion_core.store.weights import Weights, file_name
+from lesion_core.store.weights import file_name
 from lesion_core.store.workspace import Workspace
 from lesion_core.use.model import CARD, read_card
 
@@ -57,12 +57,11 @@ def _remove_unreferenced(collection: Collection) -> int:
     weights |= set(map(file_name, setup.weights.values()))
     for name in workspace.models.names():
         if f"models/{name}/{CARD}" in files:
-            uses = read_card(workspace.models / name)["uses"]
+            uses = read_card(workspace.models / name).uses
             fits_too = name in (history.current, history.newest)
             keys |= {key for key in uses if fits_too or "-" in key}
-    for key in (workspace / "artifacts/lessons").names():  # learned stages stay pinned
-        if data := workspace.artifact("lessons", key):
-            weights |= {file_name(Weights(**step["weights"])) for step in unpack(data)["steps"]}
+    for result in all_trained(workspace).values():  # these stay pinned
+        weights |= {file_name(network.weights) for network in result.networks}
     trained = _age(files.get(f"models/{history.newest}/{CARD}"))
     learning = any("/checkpoints-" in path and _age(files[path]) < trained for path in files)
     committed = {
@@ -81,7 +80,7 @@ def _remove_unreferenced(collection: Collection) -> int:
             return below[0] not in keys or (
                 below[1] == "values" and (below[0], below[2]) not in committed
             )
-        if top == "artifacts" and below[0] != "lessons":
+        if top == "artifacts" and below[0] != ARTIFACT:
             # A fit since the newest model belongs to a training run that is yet to finish.
             return below[1] not in keys and _age(files[path]) > trained
         return top == "weights" and below[0] not in weights and not learning

@@ -99,13 +99,14 @@ def _rewrite_models(workspace: Workspace, _files: Sequence[File]) -> bool:
         except LesionError:
             continue  # `verify` reports it
         parameters, ids = model.parameters, None
-        if model.card["format"] == 1:
+        if model.card.format == 1:
             # The two kinds of hash look alike, so the model keeps only those of known images.
-            ids = {role: seen["ties"] for role, seen in parameters["seen"].items()}
-            for seen in parameters["seen"].values():
-                seen["ties"] = seen["ties"][[tie.decode() in contents for tie in seen["ties"]]]
-            trained = map(facts.get, ids["train"].astype(str))
-            parameters["least_detail"] = detail_limit(filter(None, trained))
+            ids, pictures = model.seen, {}
+            for role, seen in parameters.seen.items():
+                is_image = [key in contents for key in ids.keys[role]]
+                pictures[role] = seen.replace(contents=seen.contents[is_image])
+            limit = detail_limit(filter(None, map(facts.get, ids.keys["train"])))
+            parameters = parameters.replace(seen=pictures, least_detail=limit)
         save_model(workspace, name, model.card, parameters, ids)
     return True
 

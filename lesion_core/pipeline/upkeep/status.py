@@ -33,7 +33,8 @@ def status(location: Location) -> dict[str, Any]:
         "format": workspace.marker["format"],
         "recipe": summary.get("recipe"),
         "sources": [place["url"] for place in setup.get("sources", [])],
-        "tables": [place["url"] for place in setup.get("tables", [])],
+        "tables": [place["url"] for place in setup.get("tables", [])]
+        + ["DataFrame"] * bool(setup.get("frames")),
         "last_run": {name: summary.get(name) for name in ("time", "finished")},
         "images": summary.get("images", 0),
         "failed": summary.get("failed", []),

@@ -6,11 +6,11 @@ from typing import Any
 
 from lesion_core.encoders.weights import locate
 from lesion_core.errors import LesionError, NewerFormat
+from lesion_core.extraction.trained import ARTIFACT, all_trained
 from lesion_core.store.checksummed import is_intact, read_intact
 from lesion_core.store.folder import Folder
 from lesion_core.store.keys import checksum
 from lesion_core.store.locations import Location
-from lesion_core.store.packing import unpack
 from lesion_core.store.results import ResultSet, array_of
 from lesion_core.store.setup import StoredSetup
 from lesion_core.store.weights import Weights, file_name
@@ -26,11 +26,11 @@ def verify(location: Location) -> dict[str, Any]:
     damaged = [damage for check in checks for damage in check(workspace)]
     if damaged:
         workspace.remove("state/last")
-    return {"ok": not damaged, "damaged": [{"path": at, "remedy": how} for at, how in damaged]}
+    return {"ok": not damaged, "damaged": [{"path": path, "remedy": how} for path, how in damaged]}
 
 
 def _broken(folder: Folder, names: list[str]) -> Iterator[str]:
-    """One file at a time, as some are large. One that has vanished was replaced by a flow."""
+    """The damaged files. They are read one by one, as some are large."""
     for name in names:
         if not name.rpartition("/")[2].startswith("."):
             yield from (n for n, data in folder.read_many([name]).items() if not is_intact(n, data))
@@ -39,9 +39,9 @@ def _broken(folder: Folder, names: list[str]) -> Iterator[str]:
 def _state(workspace: Workspace) -> Iterator[Damage]:
     state = workspace / "state"
     for name in list(_broken(state, list(state.tree()))):
-        parent, _, own = name.rpartition("/")
-        twins = [d for n, d in read_intact(state / parent).items() if n[:8] == own[:8]]
-        if twins and is_intact(own, twins[0]):
+        parent, _, file = name.rpartition("/")
+        twins = [d for n, d in read_intact(state / parent).items() if n[:8] == file[:8]]
+        if twins and is_intact(file, twins[0]):
             state.write(name, twins[0])
             yield state.url_of(name), "restored from its second copy"
         elif twins or parent in ("files", "departed", "last", "summary"):
@@ -73,19 +73,17 @@ def _artifacts(workspace: Workspace) -> Iterator[Damage]:
 
 def _weights(workspace: Workspace) -> Iterator[Damage]:
     known = list(StoredSetup(workspace).value.weights.values())
-    learned: dict[Weights, str] = {}
-    for key in (workspace / "artifacts/lessons").names():
-        if data := workspace.artifact("lessons", key):
-            learned |= {Weights(**step["weights"]): key for step in unpack(data)["steps"]}
+    results = all_trained(workspace)
+    learned = {network.weights: key for key in results for network in results[key].networks}
     by_name = {file_name(weights): weights for weights in [*known, *learned]}
-    absent = [file_name(own) for own in learned if not workspace.weights.exists(file_name(own))]
+    absent = [name for name in map(file_name, learned) if not workspace.weights.exists(name)]
     for name in [*_broken(workspace.weights, workspace.weights.names()), *absent]:
         workspace.weights.remove(name)
         remedy = "it is fetched or learned again when it is next needed"
         if name in by_name and _restore(by_name[name], workspace.weights):
             remedy = "restored"
         elif by_name.get(name) in learned:
-            workspace.remove(f"artifacts/lessons/{learned[by_name[name]]}")
+            workspace.remove(f"artifacts/{ARTIFACT}/{learned[by_name[name]]}")
         yield workspace.weights.url_of(name), remedy
 
 
@@ -112,10 +110,10 @@ def _models(workspace: Workspace) -> Iterator[Damage]:
             yield folder.url, "the next run saves it again if it is the newest; else it is lost"
             continue
         for weights in {encoder.weights for encoder in extraction.encoders}:
-            own = file_name(weights)
-            if not folder.exists(own) or list(_broken(folder, [own])):
+            file = file_name(weights)
+            if not folder.exists(file) or list(_broken(folder, [file])):
                 restored = _restore(weights, folder, workspace.weights.url)
-                yield folder.url_of(own), "restored" if restored else "restore it from a backup"
+                yield folder.url_of(file), "restored" if restored else "restore it from a backup"
 
 
 def _reports(workspace: Workspace) -> Iterator[Damage]:
@@ -123,10 +121,10 @@ def _reports(workspace: Workspace) -> Iterator[Damage]:
         folder = workspace.reports / name
         if not folder.exists("metrics.json"):
             continue
-        seals = [own for own in folder.names() if own.startswith("checksums.")]
-        lists = [data for own, data in folder.read_many(seals).items() if is_intact(own, data)]
+        seals = [file for file in folder.names() if file.startswith("checksums.")]
+        lists = [data for file, data in folder.read_many(seals).items() if is_intact(file, data)]
         sums = json.loads(lists[0]) if lists else {}
-        found = {own: checksum(data) for own, data in folder.read_many(sums).items()}
+        found = {file: checksum(data) for file, data in folder.read_many(sums).items()}
         if not sums or found != sums:
             folder.write("metrics.json.damaged", folder.read("metrics.json"))
             folder.remove("metrics.json")

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lesion_core.catalog.identity import assign_roles
 from lesion_core.errors import LesionError
-from lesion_core.learning.split import assign_roles
 from lesion_core.recipes.schema import Split
 
 
@@ -13,7 +13,7 @@ def table(lesions, split=None):
     return pd.DataFrame(
         {
             "image": [f"i{image}" for image, _, _ in lesions],
-            "ties": [(f"i{image}", f"l{lesion}") for image, lesion, _ in lesions],
+            "group_keys": [(f"i{image}", f"l{lesion}") for image, lesion, _ in lesions],
             "label": ["AB"[lesion % 2] for _, lesion, _ in lesions],
             "group": [f"g{group}" for _, _, group in lesions],
             "split": split or "",
@@ -35,11 +35,13 @@ def test_no_history_moves_a_training_lesion_out_or_splits_a_group(history):
         rows = table([(n, n // 3, n // 3 // merged) for n in sorted(present)])
         rows["role"] = assign_roles(rows, Split(), ledger)
         assert (rows.groupby("group")["role"].nunique() == 1).all()
-        lesions = rows["ties"].str[1]
+        lesions = rows["group_keys"].str[1]
         assert set(rows["role"][lesions.isin(trained)]) <= {"train"}
         trained |= set(lesions[rows["role"] == "train"])
         ledger |= {
-            tie: role for ties, role in zip(rows["ties"], rows["role"], strict=True) for tie in ties
+            key: role
+            for keys, role in zip(rows["group_keys"], rows["role"], strict=True)
+            for key in keys
         }
 
 
