@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator
 
-import cv2
 import numpy as np
-
-from lesion_core.imaging.views import resize
 
 BYTES = 64
 _MAX_DISTANCE = 96  # of 512 bits; unrelated pictures differ in about 256
@@ -26,6 +23,10 @@ _RING = _frequencies()
 
 def fingerprint(image: np.ndarray) -> bytes:
     """Hash an RGB image to the signs of 512 DCT terms of its brightness; all zero if it is flat."""
+    import cv2  # here, as comparing stored fingerprints must not wait for it
+
+    from lesion_core.imaging.views import resize
+
     grey = resize(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), (128, 128)).astype(np.float32)
     terms = cv2.dct(grey)[_RING]
     return np.packbits(terms > 1e-2).tobytes()

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -35,13 +36,15 @@ def load(
 ) -> dict[str, runtimes.Runtime]:
     """Return a runtime for each encoder, by key. `search_paths` are folders of weights."""
     wanted = {encoder.key: encoder for encoder in encoders}
-    with _lock:
-        for key, encoder in wanted.items():
-            if (key, threads) not in _loaded:
-                # A long-lived worker must not collect the networks of every recipe it has seen.
-                for stale in [other for other in _loaded if other[0] not in wanted]:
-                    del _loaded[stale]
-                _loaded[key, threads] = _load(encoder, search_paths, threads)
+    with _lock, ThreadPoolExecutor(1) as pool:
+        # Each conversion's checksums are verified while the network before it is compiled.
+        missing = [key for key in wanted if (key, threads) not in _loaded]
+        intact = pool.map(lambda key: _is_intact(wanted[key]), missing)
+        # A long-lived worker must not collect the networks of every recipe it has seen.
+        for stale in [other for other in _loaded if missing and other[0] not in wanted]:
+            del _loaded[stale]
+        for key, verified in zip(missing, intact, strict=True):
+            _loaded[key, threads] = _load(wanted[key], search_paths, threads, verified)
         return {key: _loaded[key, threads] for key in wanted}
 
 
@@ -83,11 +86,10 @@ def require_weights(encoders: Iterable[Encoder], search_paths: Sequence[str]) ->
 
 def converted(encoder: Encoder, search_paths: Sequence[str] = ()) -> Path:
     """Return the verified folder with the encoder's CPU conversion, converting it if needed."""
-    versions = metadata.version("openvino") if find_spec("openvino") else None
-    folder = cache_folder("converted") / key_of(encoder.key, versions, platform.machine())
-    if not _is_intact(folder, encoder):
+    folder = _folder_of(encoder)
+    if not _is_intact(encoder):
         with FileLock(f"{folder}.lock"):
-            if not _is_intact(folder, encoder):
+            if not _is_intact(encoder):
                 require_precision(encoder.precision)
                 require_processor(encoder.precision)
                 _convert(encoder, locate(encoder.weights, search_paths), folder)
@@ -98,7 +100,13 @@ def _checksums(folder: Path) -> dict[str, str]:
     return {path.name: sha256_of(path) for path in folder.iterdir() if path.name != runtimes.RECORD}
 
 
-def _is_intact(folder: Path, encoder: Encoder) -> bool:
+def _folder_of(encoder: Encoder) -> Path:
+    versions = metadata.version("openvino") if find_spec("openvino") else None
+    return cache_folder("converted") / key_of(encoder.key, versions, platform.machine())
+
+
+def _is_intact(encoder: Encoder) -> bool:
+    folder = _folder_of(encoder)
     record = read_record(folder / runtimes.RECORD, encoder.key)
     try:
         return record is not None and record["files"] == _checksums(folder)
@@ -127,10 +135,12 @@ def _convert(encoder: Encoder, file: Path, folder: Path) -> None:
     aside.rename(folder)
 
 
-def _load(encoder: Encoder, search_paths: Sequence[str], threads: int) -> runtimes.Runtime:
+def _load(
+    encoder: Encoder, search_paths: Sequence[str], threads: int, verified: bool
+) -> runtimes.Runtime:
     kind = "cuda" if runs_on_gpu(encoder) else "cpu"
     if kind == "cpu":
-        folder = converted(encoder, search_paths)
+        folder = _folder_of(encoder) if verified else converted(encoder, search_paths)
         name = json.loads((folder / runtimes.RECORD).read_text())["runtime"]
         if name != "torch":
             return runtimes.CONVERTED[name](folder, encoder, threads)

@@ -16,6 +16,7 @@ from lesion_core.machine.gpus import has_bfloat16
 
 Runtime = Callable[[np.ndarray], np.ndarray]
 RECORD = "runtime.json"
+_bindings_ready = threading.Event()
 
 
 def on_openvino(folder: Path, encoder: Encoder, threads: int) -> Runtime:
@@ -44,7 +45,9 @@ def on_openvino(folder: Path, encoder: Encoder, threads: int) -> Runtime:
         return np.concatenate(list((pool.map if threads > 1 else map)(one, batches)))
 
     # The bindings set themselves up on first use, and deadlock if two threads get there at once.
-    one(np.zeros(shape, np.uint8))
+    if not _bindings_ready.is_set():
+        one(np.zeros(shape, np.uint8))
+        _bindings_ready.set()
     return run
 
 

@@ -21,14 +21,8 @@ from lesion_core.recipes.schema import Recipe, System
 from lesion_core.store.history import now
 from lesion_core.store.results import ResultSet
 from lesion_core.store.workspace import Workspace
-from lesion_core.use.model import (
-    Card,
-    Parameters,
-    Provenance,
-    SeenPictures,
-    detail_limit,
-    save_model,
-)
+from lesion_core.use.card import Card, Provenance
+from lesion_core.use.model import Parameters, SeenPictures, detail_limit, save_model
 from lesion_core.use.snapshot import Snapshot
 
 _NOVELTY_ROWS = 4000

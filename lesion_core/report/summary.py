@@ -2,7 +2,7 @@
 
 from lesion_core.evaluation.results import Evaluation, Metrics, SystemResult
 from lesion_core.store.record import Record
-from lesion_core.use.model import Provenance
+from lesion_core.use.card import Provenance
 
 
 class SplitCounts(Record):

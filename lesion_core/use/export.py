@@ -111,8 +111,8 @@ class Features:
         if (suffix := "." + url.lower().rpartition(".")[2]) not in writers:
             raise LesionError(f"{url}: the name must end in .parquet or .zarr.")
         parent, name = posixpath.split(url)
-        own = _files_of_export(url)
-        claim = Claim(own.__contains__, inputs_of(self._files, self._workspace), overwrite)
+        earlier = _files_of_export(url)
+        claim = Claim(earlier.__contains__, inputs_of(self._files, self._workspace), overwrite)
         folder, hidden = Folder(parent, claim), Folder(disk.temporary_name(url))
         folder.require_replaceable(name)
         if folder.local:

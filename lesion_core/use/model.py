@@ -10,15 +10,11 @@ import numpy as np
 
 from lesion_core.catalog.identity import Seen
 from lesion_core.encoders.loading import require_weights
-from lesion_core.encoders.spec import Extraction
 from lesion_core.errors import LesionError, UnusableModel
-from lesion_core.evaluation.results import Estimate
 from lesion_core.imaging.quality import LEAST_DETAIL
 from lesion_core.learning.decision import DecisionRule
 from lesion_core.learning.fitted import FittedSystem, Input
 from lesion_core.learning.novelty import Novelty
-from lesion_core.learning.referral import referred_classes
-from lesion_core.recipes.schema import Refer, Split
 from lesion_core.store.checksummed import Document, is_intact, write_checksummed
 from lesion_core.store.folder import Folder
 from lesion_core.store.history import History
@@ -27,52 +23,8 @@ from lesion_core.store.layout import MARKER
 from lesion_core.store.locations import Location, exists
 from lesion_core.store.packing import unpack
 from lesion_core.store.record import Record, stored_as
-from lesion_core.store.weights import Weights, file_name
-from lesion_core.store.workspace import FORMAT, Workspace, read_versioned
-
-CARD = "model.json"
-
-
-class Provenance(Record):
-    """The hash of the data, and the recipe, weights and versions. It holds no path."""
-
-    data: str
-    recipe: dict[str, Any]
-    weights: dict[str, list[Weights]]
-    versions: dict[str, str]
-
-
-class Card(Record):
-    """The content of `model.json`."""
-
-    format: int = FORMAT
-    id: str
-    created: str
-    system: str
-    classes: list[str]
-    labels: list[list[str]]  # those that each class gathers
-    referred_classes: list[str]
-    balanced_accuracy: Estimate
-    refit_of: str | None
-    grouped_by: str
-    without_lesion_id: int
-    extraction: Extraction
-    keys: list[str]  # of the features in training; later versions may derive others
-    provenance: Provenance
-    uses: list[str]  # the stored results and fits that `gc` keeps for it
-    parameters: str = ""  # the name of their file
-
-    @property
-    def labels_of(self) -> dict[str, list[str]]:
-        return dict(zip(self.classes, self.labels, strict=True))
-
-    @property
-    def split(self) -> Split:
-        return Split(**self.provenance.recipe["split"])
-
-    @property
-    def weights_files(self) -> set[str]:
-        return {file_name(encoder.weights) for encoder in self.extraction.encoders}
+from lesion_core.store.workspace import FORMAT, Workspace
+from lesion_core.use.card import CARD, Card, read_card
 
 
 class SeenPictures(Record):
@@ -185,17 +137,6 @@ class Model:
 
     def novelty(self, features: Mapping[str, Any]) -> np.ndarray:
         return self.parameters.novelty.score(np.asarray(features[self.extraction.features[0].key]))
-
-
-def read_card(folder: Folder) -> Card:
-    card = read_versioned(folder, CARD, "model")
-    if card.pop("checksum", None) != key_of(card):
-        raise LesionError(f"{folder.url_of(CARD)} is damaged or was edited. Restore or retrain it.")
-    if card["format"] == 1:
-        labels = dict(zip(card["classes"], card["labels"], strict=True))
-        settings = Refer(**card["provenance"]["recipe"]["refer"])
-        card["referred_classes"] = referred_classes(card["classes"], labels, settings)
-    return Card.model_validate(card)
 
 
 def save_model(

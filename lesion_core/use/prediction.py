@@ -20,7 +20,8 @@ from lesion_core.store.guard import Inputs
 from lesion_core.store.layout import MARKER
 from lesion_core.store.locations import Location, absolute, several
 from lesion_core.store.workspace import Workspace
-from lesion_core.use.model import CARD, Model
+from lesion_core.use.card import CARD
+from lesion_core.use.model import Model
 from lesion_core.use.outputs import FLAGS, OutputFile, inputs_of, is_predictions
 
 if TYPE_CHECKING:

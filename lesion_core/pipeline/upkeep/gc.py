@@ -16,7 +16,7 @@ from lesion_core.store.locations import Location
 from lesion_core.store.results import ResultSet, array_of
 from lesion_core.store.weights import file_name
 from lesion_core.store.workspace import Workspace
-from lesion_core.use.model import CARD, read_card
+from lesion_core.use.card import CARD, read_card
 
 _GRACE = 24 * 3600  # on object storage, a flow on another machine may still commit its files
 

@@ -15,7 +15,8 @@ from lesion_core.store.results import ResultSet, array_of
 from lesion_core.store.setup import StoredSetup
 from lesion_core.store.weights import Weights, file_name
 from lesion_core.store.workspace import Workspace
-from lesion_core.use.model import CARD, Model
+from lesion_core.use.card import CARD
+from lesion_core.use.model import Model
 
 Damage = tuple[str, str]  # where, and what becomes of it
 
