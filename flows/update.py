@@ -1,5 +1,6 @@
 """Bringing a workspace up to date, with a server and a cluster only if there is work."""
 
+import importlib
 import logging
 import uuid
 from contextlib import nullcontext
@@ -58,6 +59,9 @@ def cluster_for(plan: Plan, compute: Compute) -> Cluster:
     goal, snapshot, images = plan.request.goal, plan.snapshot, len(plan.extraction.items)
     if images and compute.kind == "local":
         require_processor(snapshot.recipe.precision)
+    if plan.trains:
+        # Dask limits its workers' threads in our own environment, which BLAS reads as it loads.
+        importlib.import_module("scipy.linalg")
     reads = [] if goal == "train" else snapshot.collection.setup.sources[:20]
     locations = [snapshot.workspace.url_of(MARKER), *(place.url for place in reads)]
     # A handful of images does not repay starting a worker on every core.
