@@ -162,7 +162,9 @@ def refit(experiment: "Experiment", assessed: dict[str, "Assessed"], cluster: Cl
 
 
 @stage("Save")
-def save(study: "Study", assessed: list[dict[str, "Assessed"]], seconds: dict[str, Any]) -> None:
+def save(
+    study: "Study", assessed: list[dict[str, "Assessed"]], seconds: dict[str, dict[str, float]]
+) -> None:
     """Save the chosen system as a model, and write its report."""
     from lesion_core.pipeline.models import make_model
     from lesion_core.pipeline.reporting import make_report

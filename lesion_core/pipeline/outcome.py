@@ -108,7 +108,7 @@ def last_outcome(snapshot: Snapshot, goal: str) -> Outcome | None:
     last = snapshot.workspace.state("last").latest()
     if not last or last["inputs"] != _inputs(snapshot, goal):
         return None
-    paths = (last["outcome"].get(name) for name in ("report", "model", "predictions"))
+    paths = (last["outcome"].get(name) for name in ("report", "metrics", "model", "predictions"))
     return last["outcome"] if all(map(snapshot.workspace.fs.exists, filter(None, paths))) else None
 
 
