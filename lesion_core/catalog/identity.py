@@ -29,7 +29,53 @@ if TYPE_CHECKING:  # predicting for one image must not wait for pandas
 ROLES = ("train", "validation", "test")  # when two groups merge, the earlier role wins
 FITTING_ROLES = ROLES[:2]
 Fingerprints = Mapping[str, bytes]  # by content
+_MOST_VISITS, _FEWEST_UNDER_PLACEHOLDER = 5, 20
+_LEADING_ZEROS = re.compile(r"^0+(?=\d+$)")
 _ISIC_ID = re.compile(r"isic_\d{7}(?!\d)")
+
+
+def numbered_by_patient(rows: pd.DataFrame) -> bool | None:
+    """Whether a table's lesion ids start again for each patient.
+
+    Its patient column may really number visits, and one lesion then stands under several too. In
+    doubt this gives None, and the ids count across the whole table, which makes larger groups.
+    """
+    both = rows[(rows["lesion"] != "") & (rows["patient"] != "")]
+    sharing, patients = (
+        both.groupby("lesion")["patient"].transform("nunique"),
+        both["patient"].nunique(),
+    )
+    like_visits = patients <= _MOST_VISITS and both["lesion"].nunique() > 2 * patients
+    restarts = bool(sharing.gt(1).mean() > 0.5 and sharing.max() > patients / 2)
+    return None if restarts and like_visits else restarts
+
+
+def links_of(lesion: str, patient: str, by_patient: bool) -> set[str]:
+    """The ids that link an image to others. A spreadsheet may have turned 0007 into 7."""
+    links = set()
+    for spell in (str.casefold, lambda text: _LEADING_ZEROS.sub("", text.casefold())):
+        scope = f"{spell(patient)}/" if by_patient else ""
+        links |= {f"lesion:{scope}{spell(lesion)}"} if lesion else set()
+        links |= {f"patient:{spell(patient)}"} if patient else set()
+    return links
+
+
+def check_ids(images: pd.DataFrame) -> None:
+    """Refuse an id that must be a placeholder. Its images would all train, and for good."""
+    free = images["links"][images["split"] == ""]
+    for kind in ("lesion", "patient"):
+        ids = (max((i for i in links if i.startswith(kind)), default=None) for links in free)
+        (name, most), (_, runner_up) = [
+            *Counter(filter(None, ids)).most_common(2),
+            ("", 0),
+            ("", 0),
+        ][:2]
+        if most >= max(_FEWEST_UNDER_PLACEHOLDER, len(images) / 3, 4 * runner_up):
+            raise LesionError(
+                f"{most:,} of the {len(images):,} labelled images have the {kind} id "
+                f"{name.partition(':')[2]!r}. If that stands for an unknown one, leave those "
+                "cells empty. If it is real, give these images their side in a `split` column."
+            )
 
 
 def group_key(link: str) -> str:
@@ -207,13 +253,18 @@ class Seen:
         fingerprints: Fingerprints,
         roles: Sequence[str] = FITTING_ROLES,
         ledger: SplitLedger | None = None,
+        refit: bool = False,
     ) -> np.ndarray:
-        """For each row, whether any image of its group was seen. A ledger knows patients too."""
+        """For each row, whether any image of its group was seen.
+
+        A ledger knows patients too. A `refit` model has also seen those that it lists as test.
+        """
         prints = [fingerprints[content] for content in rows["content"]]
         seen = self.has_seen(rows["content"].tolist(), rows["links"], prints, roles)
         if ledger:
             patients = (_keys_of(links, "patient") for links in rows["links"])
-            seen |= [any(ledger.roles.get(key) in roles for key in keys) for keys in patients]
+            fitted = ROLES if refit else roles
+            seen |= [any(ledger.roles.get(key) in fitted for key in keys) for keys in patients]
         return rows["group"].isin(rows["group"][seen]).to_numpy()
 
     def leaks_into(self, split: pd.DataFrame) -> bool:

@@ -13,6 +13,7 @@ import pandas as pd
 from lesion_core.catalog import frames
 from lesion_core.catalog.collection import table_bytes
 from lesion_core.catalog.folders import folder_labels, folder_split, unknown_classes
+from lesion_core.catalog.identity import links_of, numbered_by_patient
 from lesion_core.catalog.listing import File, existing, ids_of
 from lesion_core.catalog.matching import Matcher
 from lesion_core.catalog.tables import Table, read_table
@@ -80,12 +81,17 @@ def join(
     labelled_sources: set[str] = set()
     for url, table in tables.items():
         name = posixpath.basename(url)
-        by_patient = _numbered_by_patient(table.rows)
+        if (by_patient := numbered_by_patient(table.rows)) is None:
+            notes.append(
+                f"{name} has the same lesion ids under each of a few patient ids, so they are all "
+                "one group. If those number visits, rename that column. If they are patients, give "
+                "each lesion an id of its own."
+            )
         matches = matcher.match(table.rows["image"].tolist(), table.rows["key"].tolist())
         rows = _records(table.rows[[bool(indices) for indices in matches]]) if matches else []
         for row, indices in zip(rows, filter(None, matches), strict=True):
             for index in indices:
-                links[index] |= _links(row, by_patient)
+                links[index] |= links_of(row["lesion"], row["patient"], bool(by_patient))
             if "label" in table.has:
                 labelled_sources.update(files[index].source for index in indices)
             if table.has & {"lesion", "patient"}:
@@ -97,7 +103,7 @@ def join(
                 )
                 continue
             for index in indices:
-                if table.companion:
+                if table.companion and not table.held_out:
                     needs_ids[index] = f"{table.companion} beside {name}"
                 if not math.isnan(row["age"]):
                     ages[index] = row["age"]
@@ -149,19 +155,6 @@ def _records(rows: pd.DataFrame) -> list[dict[str, Any]]:
     names = list(rows.columns)  # going by column is several times faster than `to_dict`
     values = zip(*(rows[name].tolist() for name in names), strict=True)
     return [dict(zip(names, row, strict=True)) for row in values]
-
-
-def _numbered_by_patient(rows: pd.DataFrame) -> bool:
-    """Whether lesion ids restart for each patient, judged by most being shared by patients."""
-    both = rows[(rows["lesion"] != "") & (rows["patient"] != "")]
-    return bool(both.groupby("lesion")["patient"].transform("nunique").gt(1).mean() > 0.5)
-
-
-def _links(row: dict[str, Any], by_patient: bool) -> set[str]:
-    lesion, patient = row["lesion"].casefold(), row["patient"].casefold()
-    if lesion and by_patient:
-        lesion = f"{patient}/{lesion}"
-    return {f"{kind}:{name}" for kind, name in (("lesion", lesion), ("patient", patient)) if name}
 
 
 def _sources(images: pd.DataFrame, files: Sequence[File]) -> list[str]:

@@ -52,6 +52,8 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 _OFFICIAL = ("copyrightlicense", "diagnosisconfirmtype", "anatomsitegeneralchallenge")
 # The 0/1 columns of ISIC 2019's test table that are not classes.
 _WEIGHTS = ("scoreweight", "validationweight")
+# The ISIC numbers of HAM10000, and of the validation and test images from its clinics.
+_HAM_TRAINING, _HAM_HELD_OUT = range(24_306, 34_321), range(34_321, 36_065)
 # For each ISIC layout: its classes, its file names' prefix, and its table of lesion ids.
 _COMPANIONS = (
     (set(ISIC_CLASSES), "ISIC_2019_{}_", "Metadata"),
@@ -63,11 +65,13 @@ class Table(NamedTuple):
     """A parsed table. `rows` has all of `COLUMNS`, and `has` names those that the file gave.
 
     `companion` is the file name of a second table that holds the lesion ids of this one.
+    `held_out` marks ISIC's validation and test tables, whose lesion ids were never published.
     """
 
     rows: pd.DataFrame
     has: frozenset[str]
     companion: str | None
+    held_out: bool
 
 
 def read_table(data: bytes, name: str) -> Table:
@@ -96,7 +100,8 @@ def read_table(data: bytes, name: str) -> Table:
 
     rows = pd.DataFrame({key: found.get(key, math.nan if key == "age" else "") for key in COLUMNS})
     grouped = any(found.get("lesion", ()))
-    return Table(rows, frozenset(found), None if grouped else _companion(sheet, found["key"]))
+    companion = None if grouped else _companion(sheet, found["key"])
+    return Table(rows, frozenset(found), companion, _is_held_out(sheet, rows, companion))
 
 
 def _one_spelling(names: list[str]) -> list[str]:
@@ -181,3 +186,14 @@ def _companion(sheet: Sheet, keys: list[str]) -> str | None:
             part = re.search(pattern, PureWindowsPath(sheet.name).name, re.IGNORECASE)
             return f"{prefix.format(part[1].title() if part else 'Training')}{kind}.csv"
     return None
+
+
+def _is_held_out(sheet: Sheet, rows: pd.DataFrame, companion: str | None) -> bool:
+    """The content decides, since files are renamed. A name counts only where nothing else tells."""
+    if companion is None:
+        return False
+    numbers = rows["key"].str.extract(r"isic_(\d{7})$")[0].dropna().astype(int)
+    if numbers.isin(_HAM_TRAINING).any():
+        return False
+    marked = sheet.find(_WEIGHTS) is not None or (rows["label"] == "UNK").any()
+    return bool(marked or numbers.isin(_HAM_HELD_OUT).all() or "_Training_" not in companion)

@@ -63,7 +63,9 @@ class OutlineSpec(Section):
     def key(self) -> str:
         settings = self.segmentation.model_dump(mode="json", exclude={"edge_epochs"})
         versions = DECODE_VERSION, OUTLINE_VERSION
-        return f"outlines-{key_of(versions, self.size, settings, self.edges)}"
+        # The edge network's version counts from its second, so that the first keeps its keys.
+        later = {ENCODE_VERSIONS[self.edges.precision]} - {1} if self.edges else ()
+        return f"outlines-{key_of(versions, self.size, settings, self.edges, *later)}"
 
 
 class ViewSpec(Section):

@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 from pydantic import ValidationError
 
-from lesion_core.catalog.identity import ROLES, Grouping
+from lesion_core.catalog.identity import ROLES, Grouping, copies
 from lesion_core.evaluation.assessment import Assessed, in_depth, ranked
 from lesion_core.evaluation.words import headline, is_synthetic, small_class_notes
 from lesion_core.learning.dataset import class_summary, stored_rows
@@ -107,8 +107,14 @@ def _notes(study: Study) -> list[str]:
     notes, others = [], study.images.drop(study.split.index)["label"]
     if left_out := others[others != ""].value_counts().to_dict():
         notes.append(f"Left out, as the recipe has no such class: {left_out}.")
-    if torn := int(study.dataset.rows["content"].duplicated().sum()):
-        notes.append(f"{torn} pictures stand under two names with different labels; both count.")
+    pairs, labels = copies(study.split, study.fingerprints), study.split["label"].to_numpy()
+    torn = set(study.split["content"].iloc[pairs[labels[pairs[:, 0]] != labels[pairs[:, 1]], 0]])
+    rows = study.dataset.rows
+    if torn := torn | set(rows["content"][rows["content"].duplicated()]):
+        notes.append(
+            f"{len(torn)} pictures stand under two names with different labels; both count. "
+            "private.html lists them."
+        )
     notes += [f"{new} stands in for {old}." for old, new in study.snapshot.recipe.swapped.items()]
     return notes + [note for network in study.trained_networks() for note in network.notes]
 

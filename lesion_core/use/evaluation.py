@@ -56,8 +56,7 @@ def evaluate(
     model, store = prediction.open_model(model, workspace)
     files, failed = prediction.find_images(images)
     catalog = join_files(files, *files_and_frames(labels, metadata))
-    # The challenge's test sets have no lesion ids, and share no lesion with its training set.
-    if "training" in catalog.unlinked.partition(" beside ")[2].lower():
+    if catalog.unlinked:
         raise LesionError(
             "Without lesion ids, other pictures of the model's training lesions would be scored as "
             f"new. Put {catalog.unlinked}, or give it as --metadata."
@@ -77,8 +76,10 @@ def evaluate(
     rows = rows[rows["url"].isin([file.url for file in prediction.with_some_rows(found).files])]
     fingerprints = dict(zip(rows["content"], found.fingerprints, strict=True))
     rows = with_groups(rows, fingerprints)
-    ledger = SplitLedger(store, model.card.split) if store else None
-    seen = model.seen.has_seen_group(rows, fingerprints, ledger=ledger)
+    ledger = SplitLedger(model.workspace, model.card.split) if model.workspace else None
+    seen = model.seen.has_seen_group(
+        rows, fingerprints, ledger=ledger, refit=bool(model.card.refit_of)
+    )
     if not (keep := ~seen & ~rows.duplicated(["content", "label"]).to_numpy()).any():
         raise LesionError(
             f"The model was trained or chosen on all {len(rows)} images or their lesions, so they "

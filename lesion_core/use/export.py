@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lesion_core.catalog.identity import SplitLedger, with_groups
+from lesion_core.catalog.identity import SplitLedger, check_ids, with_groups
 from lesion_core.errors import LesionError
 from lesion_core.extraction.tables import read_fingerprints
 from lesion_core.learning.dataset import split_images
@@ -22,9 +22,11 @@ from lesion_core.store import disk
 from lesion_core.store.folder import Folder
 from lesion_core.store.formats import to_parquet
 from lesion_core.store.guard import Claim
+from lesion_core.store.history import History
 from lesion_core.store.locations import Location, absolute
 from lesion_core.store.results import ResultSet
 from lesion_core.store.workspace import Workspace
+from lesion_core.use.card import CARD
 from lesion_core.use.outputs import inputs_of
 from lesion_core.use.snapshot import Snapshot
 
@@ -76,9 +78,11 @@ class Features:
         complete = {f.content for f in snapshot.files if all((f.content, 0) in i for i in indexes)}
         if not complete or not columns:
             raise LesionError(f"{store.url} has no features yet. Run `lesion extract` first.")
-        images = snapshot.usable(with_groups(snapshot.catalog().images, read_fingerprints(store)))
-        ledger = SplitLedger(store, snapshot.recipe.split)
-        images = images.assign(split=split_images(images, snapshot.recipe, ledger.roles)["role"])
+        fingerprints = read_fingerprints(store)
+        images = snapshot.usable(with_groups(snapshot.catalog().images, fingerprints))
+        self._ledger = SplitLedger(store, snapshot.recipe.split)
+        self._split = split_images(images, snapshot.recipe, self._ledger.roles)
+        self._fingerprints, images = fingerprints, images.assign(split=self._split["role"])
         if not (stored := images["content"].isin(list(complete))).all():
             log.warning("%d images have no features yet, and are left out.", (~stored).sum())
         self._rows = [(content, 0) for content in images["content"][stored]]
@@ -103,9 +107,25 @@ class Features:
     def width(self, name: str | None = None) -> int:
         return sum(results.values(self._rows[:1]).shape[1] for results in self._chosen(name))
 
+    def test_images_seen(self) -> int:
+        """How many test images the current model has seen, if it was restored or refit.
+
+        The split is the workspace's present one, which only the newest model follows.
+        """
+        history = History(self._workspace)
+        if (name := history.current) is None or (name == history.newest and "-refit" not in name):
+            return 0
+        if not self._workspace.models.exists(f"{name}/{CARD}"):
+            return 0
+        from lesion_core.use.model import Model
+
+        rows = self._split[self._split["content"].isin(list(self._fingerprints))]
+        seen = Model(self._workspace.url).seen.has_seen_group(rows, self._fingerprints)
+        return int((seen & (rows["role"] == "test")).sum())
+
     def export(self, location: Location, *, overwrite: bool = False) -> None:
         """Write a .parquet file or a .zarr folder. Only an earlier export is replaced, unless
-        `overwrite` is given."""
+        `overwrite` is given. The workspace keeps the exported split from then on."""
         url = absolute(location)
         writers = {".parquet": self._to_parquet, ".zarr": self._to_zarr}
         if (suffix := "." + url.lower().rpartition(".")[2]) not in writers:
@@ -115,6 +135,8 @@ class Features:
         claim = Claim(earlier.__contains__, inputs_of(self._files, self._workspace), overwrite)
         folder, hidden = Folder(parent, claim), Folder(disk.temporary_name(url))
         folder.require_replaceable(name)
+        check_ids(self._split)
+        self._ledger.record(self._split)
         if folder.local:
             disk.make_folders(hidden.root if suffix == ".zarr" else folder.root)
         try:

@@ -59,6 +59,11 @@ def forget(
             return
         yield from (f"Dropped {url}." for url in result["dropped"])
         yield f"{result['forgotten']:,} images are forgotten."
+        if result["split_kept"]:
+            yield (
+                "Images keep the side of the split that they have had, also from a table's `split` "
+                "column. To draw a new split, run with `--set split.seed=N`."
+            )
         if result["models"]:
             yield f"These models trained on them, and are kept: {', '.join(result['models'])}."
         if result["relearn"]:

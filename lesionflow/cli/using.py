@@ -131,7 +131,17 @@ def export(
     features = lesionflow.load_features(workspace)
     features.export(output, overwrite=overwrite)
     result = {"images": len(features.rows), "features": features.names, "output": _absolute(output)}
-    printing.show(result, as_json, lambda r: iter(["{images:,} rows are in {output}.".format(**r)]))
+    result["test_images_seen"] = features.test_images_seen()
+
+    def lines(result: printing.Result) -> Iterator[str]:
+        yield "{images:,} rows are in {output}.".format(**result)
+        if seen := result["test_images_seen"]:
+            yield (
+                f"The split is the workspace's present one. The current model has seen {seen:,} of "
+                "its test images, so do not score that model on them."
+            )
+
+    printing.show(result, as_json, lines)
 
 
 def _absolute(output: str) -> str:

@@ -161,3 +161,52 @@ def test_every_layout_gives_the_sample_its_labels_and_lesions(table):
     catalog = join_files(list_files([str(SHARED / "isic2019/images")]).files, [SHARED / table])
     assert (catalog.images["label"] == "MEL").sum() == 246
     assert with_groups(catalog.images, {})["group"].nunique() == 1010
+
+
+def lesion_groups(rows, header="image,lesion_id,case_id"):
+    table = "\n".join([header, *(f"i{n},{a},{b}" for n, (a, b) in enumerate(rows))])
+    return with_groups(joined([f"i{n}.jpg" for n in range(len(rows))], table).images, {})["group"]
+
+
+def test_a_lesion_that_is_seen_at_several_visits_stays_one_group():
+    pairs = [(lesion, visit) for lesion in range(30) for visit in range(3)]
+    assert lesion_groups([(f"L{a}", f"C{a}-{b}") for a, b in pairs]).nunique() == 30
+    assert lesion_groups([(f"L{a}", f"visit {b}") for a, b in pairs]).nunique() == 1
+    assert lesion_groups([(b, f"P{a}") for a, b in pairs]).nunique() == 30  # numbered by patient
+
+
+def test_leading_zeros_do_not_part_a_lesion_or_a_patient():
+    rows = [("0007", ""), ("7", ""), ("70", ""), ("a", "012"), ("b", "12"), ("0", ""), ("00", "")]
+    assert lesion_groups(rows).factorize()[0].tolist() == [0, 0, 1, 2, 2, 3, 3]
+
+
+@pytest.mark.parametrize("placeholder", ["anonymous", "000", "999"])
+def test_an_id_on_most_rows_is_refused_as_a_placeholder(placeholder):
+    def check(patient, split=""):
+        rows = (f"i{n},{'AB'[n % 2]},{patient(n)},{split * (n < 40)}" for n in range(60))
+        catalog = joined(
+            [f"i{n}.jpg" for n in range(60)], "\n".join(["image,label,mrn,split", *rows])
+        )
+        check_labels(catalog, parse_recipe(read_recipe("demo")))
+
+    with pytest.raises(LesionError, match="40 of the 60 labelled images have the patient id"):
+        check(lambda n: placeholder if n < 40 else f"P{n}")
+    check(lambda n: placeholder if n < 40 else f"P{n}", "train")
+    check(lambda n: f"P{n % 3}")
+
+
+@pytest.mark.parametrize(
+    ("number", "name", "unknown", "needs_ids"),
+    [
+        (24_306, "labels.csv", 0, True),
+        (24_306, "ISIC_2019_Test_GroundTruth.csv", 0, True),
+        (60_000, "labels.csv", 0, True),
+        (34_524, "training.csv", 0, False),
+        (60_000, "labels.csv", 1, False),
+        (60_000, "ISIC_2019_Test_GroundTruth.csv", 0, False),
+    ],
+)
+def test_only_isics_training_tables_need_lesion_ids(tmp_path, number, name, unknown, needs_ids):
+    header, image = "image,MEL,NV,BCC,AK,BKL,DF,VASC,SCC,UNK", f"ISIC_{number:07d}"
+    (tmp_path / name).write_text(f"{header}\n{image},{1 - unknown},0,0,0,0,0,0,0,{unknown}")
+    assert bool(join_files(files(f"{image}.jpg"), [tmp_path / name]).unlinked) == needs_ids

@@ -104,6 +104,7 @@ def test_forget_drops_a_source_even_if_it_is_gone(trained, tmp_path):
         "dropped": 0,
         "models": [],
         "relearn": False,
+        "split_kept": False,
     }
     assert extract_here(trained.workspace)["reused"] == 126
 

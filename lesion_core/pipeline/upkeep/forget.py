@@ -34,6 +34,7 @@ def forget(location: Location, targets: Sequence[Location]) -> dict[str, Any]:
         places, withdrawn = set[str](), set[str]()
         for urls, contents in (_meaning(str(target), collection, known) for target in targets):
             places, withdrawn = places | urls, withdrawn | contents
+        drops_table = not places.isdisjoint([frames.NAME, *(place.url for place in setup.tables)])
         for kind in (setup.sources, setup.tables, setup.masks):
             kind[:] = [place for place in kind if place.url not in places]
         setup.withdrawn = sorted({*setup.withdrawn, *withdrawn})
@@ -63,7 +64,9 @@ def forget(location: Location, targets: Sequence[Location]) -> dict[str, Any]:
             left = {file.url for file in collection.listing.files}
             failed = [failure for failure in summary["failed"] if failure["path"] in left]
             document.replace_json(summary | {"images": len(left), "failed": failed})
-    return {"forgotten": len(gone), "dropped": sorted(places), "models": models, "relearn": learned}
+    split_kept = drops_table and bool((workspace / "state/splits").names())
+    result = {"forgotten": len(gone), "dropped": sorted(places), "models": models}
+    return result | {"relearn": learned, "split_kept": split_kept}
 
 
 def _meaning(
