@@ -31,6 +31,7 @@ from lesion_core.pipeline.request import Request
 from lesion_core.store.keys import key_of
 from lesion_core.store.locations import Location, absolute
 from lesion_core.store.workspace import Workspace
+from lesion_flows.update import refuse_unusable_precision
 from lesion_tasks.compute import Compute
 from lesion_tasks.server import Server, connected, for_own_server, server
 
@@ -81,6 +82,7 @@ def serve(
     with suppress(KeyboardInterrupt), _stopped_by_signals():
         timing, request = schedule.for_prefect(), Request.of("schedule", **options)
         compute = Compute.of(workers, scheduler, cluster)
+        refuse_unusable_precision(request, compute)
         store = Workspace(workspace, create=bool(existing(request.images)))
         with store.exclusive("serve", wait=False) as alone:
             if not alone:

@@ -38,4 +38,5 @@ def as_subflow(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*arguments, **options)
         return as_flow(function.__name__, "", lambda: function(*arguments, **options))
 
+    call.__module__ = "lesionflow"  # where pickle finds it
     return call

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from lesion_core.catalog.listing import existing
-from lesion_core.encoders.loading import require_processor
+from lesion_core.encoders.loading import require_precision, require_processor
 from lesion_core.machine.gpus import visible_gpus
 from lesion_core.machine.limits import cores
 from lesion_core.pipeline.duration import estimate_duration, in_words
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def update(location: Location, request: Request, compute: Compute) -> RunResult:
+    refuse_unusable_precision(request, compute)
     workspace = Workspace(location, create=bool(existing(request.images)))
     with workspace.exclusive():
         plan, nested = begin(workspace, request), in_flow_run()
@@ -43,6 +44,13 @@ def update(location: Location, request: Request, compute: Compute) -> RunResult:
             run = Pipeline(plan, cluster).run if plan.has_work else lambda: without_work(plan)
             with connected(ours) if ours else nullcontext():
                 return as_flow(request.goal, workspace.url, run, plan.snapshot.recipe.name)
+
+
+def refuse_unusable_precision(request: Request, compute: Compute) -> None:
+    """Before the workspace remembers it."""
+    if compute.kind == "local" and (precision := request.changes.settings.get("precision")):
+        require_precision(precision)
+        require_processor(precision)
 
 
 def without_work(plan: Plan) -> RunResult:

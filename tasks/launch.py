@@ -5,6 +5,7 @@ import logging
 import os
 import subprocess
 import sys
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -50,6 +51,7 @@ _LOCAL_SETTINGS = {
     "distributed.worker.profile.enabled": False,
     "logging": {"distributed": "critical"},
 }
+_settings, _settings_lock, _local_clusters = ExitStack(), threading.Lock(), list[None]()
 
 
 def connect(compute: Compute, stack: ExitStack, most: int | None = None) -> Client:
@@ -57,6 +59,8 @@ def connect(compute: Compute, stack: ExitStack, most: int | None = None) -> Clie
     if compute.client is not None:
         if not isinstance(compute.client, Client) or compute.client.asynchronous:
             raise LesionError("`scheduler` must be an address, or a synchronous Dask `Client`.")
+        if compute.client.status != "running":
+            raise LesionError("The Dask `Client` is closed. Give one that is connected.")
         return compute.client  # it is the user's, so it stays open
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     if compute.kind == "local":
@@ -171,9 +175,7 @@ def _local(stack: ExitStack, wanted: int | None, most: int | None) -> SpecCluste
     count, devices = local_size(wanted), gpus()
     count = count if wanted else min(count, most or count)
     threads = max(1, cores() // count) if devices or not wanted else 1
-    stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
-    stack.enter_context(_main_hidden())
-    stack.callback(_restore_environment, dict(os.environ))
+    stack.enter_context(_process_settings())
     shared = _LOOPBACK | {"security": Security.temporary()}
     workers = {}
     for index in range(count):
@@ -187,6 +189,24 @@ def _local(stack: ExitStack, wanted: int | None, most: int | None) -> SpecCluste
         with suppress(RuntimeError):
             return stack.enter_context(SpecCluster(workers, scheduler, security=shared["security"]))
     raise LesionError("Workers die as they start, perhaps for lack of memory. Try fewer --workers.")
+
+
+@contextmanager
+def _process_settings() -> Iterator[None]:
+    """Local clusters change this process's settings. Where they overlap, the last restores them."""
+    with _settings_lock:
+        if not _local_clusters:
+            _settings.enter_context(dask.config.set(_LOCAL_SETTINGS))
+            _settings.enter_context(_main_hidden())
+            _settings.callback(_restore_environment, dict(os.environ))
+        _local_clusters.append(None)
+    try:
+        yield
+    finally:
+        with _settings_lock:
+            _local_clusters.pop()
+            if not _local_clusters:
+                _settings.close()
 
 
 def _restore_environment(before: dict[str, str]) -> None:

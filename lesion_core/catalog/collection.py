@@ -3,9 +3,9 @@
 import itertools
 import logging
 import posixpath
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -17,12 +17,11 @@ from lesion_core.errors import LesionError
 from lesion_core.store.formats import from_parquet, to_parquet
 from lesion_core.store.keys import checksum
 from lesion_core.store.locations import Location, exists, file_system, read_file
-from lesion_core.store.setup import Place, StoredSetup
+from lesion_core.store.setup import Frame, Place, StoredSetup
 from lesion_core.store.workspace import Workspace
 
 log = logging.getLogger(__name__)
 _SCHEMA = pa.schema([(name, pa.string()) for name in File._fields])
-_FIRST_CELLS = re.compile(rb'\n"?([^,;|\t\r\n"]+)')  # of the rows below a table's header
 _FEWEST_EMPTIED = 5  # images that a folder must have lost to be taken for a mount point
 _MOVED_SHARE = 0.9  # of a missing source's images, found in newly named ones
 
@@ -87,9 +86,11 @@ class Collection:
         for place in missing:
             known = [file.content in found for file in self._saved if file.source == place.url]
             if not new or sum(known) < _MOVED_SHARE * len(known):
+                copied = exists(place.url) and place.url not in listing.scans
+                url = place.candidates(self.workspace)[0] if copied else place.url
                 raise LesionError(
-                    f"The source {place.url} is missing or empty. Mount it, name its new place, or "
-                    f"drop it with `lesion forget {place.url} -w {self.workspace.url}`."
+                    f"The source {url} is missing or empty. Mount it, name its place, or drop it "
+                    f"with `lesion forget {url} -w {self.workspace.url}`."
                 )
             log.info("The images of %s have moved.", place.url)
         if away := _out_of_reach(earlier, listing, places):
@@ -143,6 +144,8 @@ class Collection:
         def locate(place: Place) -> str:
             urls = place.candidates(self.workspace)
             inside = place.levels_up <= reach and place.url not in named
+            if inside and not exists(urls[0]) and exists(place.url):
+                log.warning("The copy has no %s. To go on using %s, name it once.", *urls)
             return urls[0] if inside else next(filter(exists, reversed(urls)), place.url)
 
         for kind in (setup.tables, setup.masks):
@@ -160,15 +163,21 @@ class Collection:
     def _was_copied(self, place: Place, beside: str, named: Sequence[str]) -> bool:
         """A workspace may also have been moved alone, next to other files of the same names."""
         if place in self.setup.tables:
-            ours, theirs = (_FIRST_CELLS.findall(table_bytes(url)) for url in (place.url, beside))
-            return not set(ours).isdisjoint(theirs)
+            from lesion_core.catalog.tables import read_table
+
+            with suppress(LesionError):
+                ours, theirs = (
+                    set(read_table(table_bytes(u), u).rows["key"]) for u in (place.url, beside)
+                )
+                return len(ours & theirs) >= min(len(ours), len(theirs)) / 2
+            return False
         if beside in named or place.url in named:
             return beside in named
         known = {(f.path, f.stamp.partition(":")[0]) for f in self._saved if f.source == place.url}
         there = {(entry.path, str(entry.size)) for entry in sources.scan(beside).pictures}
-        if known and known.isdisjoint(there):
+        if len(known & there) < len(known) / 2:
             raise LesionError(
-                f"The workspace has moved, and {beside} has none of the images that it read from "
+                f"The workspace has moved, and {beside} has few of the images that it read from "
                 f"{place.url}. Name the right one once, with `lesion run FOLDER`."
             )
         return True
@@ -186,7 +195,7 @@ class Collection:
             kept = [url for place in self.setup.masks if (url := self.find(place))]
             self.setup.masks = [Place.of(url, self.workspace) for url in dict.fromkeys(kept + urls)]
 
-    def read_tables(self, named: Sequence[Location] = (), new_frames: Sequence[str] = ()) -> None:
+    def read_tables(self, named: Sequence[Location] = (), new_frames: Sequence[Frame] = ()) -> None:
         """Fill `tables` with the bytes of every table, old and new."""
         found = {place.url: self.find(place) for place in self.setup.tables}
         new = existing(named)

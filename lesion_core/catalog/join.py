@@ -19,10 +19,10 @@ from lesion_core.catalog.matching import Matcher
 from lesion_core.catalog.tables import Table, read_table
 from lesion_core.errors import LesionError
 from lesion_core.store.folder import Folder
-from lesion_core.store.locations import Location
 
 log = logging.getLogger(__name__)
 DETAILS = ("label", "split", "sex", "site", "source")
+_DROP_FRAMES = " `lesion forget DataFrame` drops the DataFrames that a workspace remembers."
 _MUST_AGREE = ("label", "split")
 
 
@@ -49,14 +49,15 @@ def parse_tables(tables: dict[str, bytes]) -> dict[str, Table]:
                 beside = folder.url_of(name)
                 if name.lower() == table.companion.lower() and beside not in parsed:
                     parsed[beside] = read_table(table_bytes(beside), name)
-    return frames.overruled(parsed)
+    return parsed
 
 
 def join_files(
-    files: Sequence[File], tables: Sequence[Location], data_frames: Sequence[str] = ()
+    files: Sequence[File], labels: "frames.Tables", metadata: "frames.Tables" = ()
 ) -> Catalog:
     """Read tables and join them to files, without a workspace."""
-    data = {url: table_bytes(url) for url in existing(tables)} | frames.named(data_frames)
+    first, second, given = frames.files_and_frames(labels, metadata)
+    data = {url: table_bytes(url) for url in existing(first + second)} | frames.named(given)
     catalog = join(files, parse_tables(data))
     for note in catalog.notes[:10]:
         log.warning("%s", note)
@@ -116,6 +117,8 @@ def join(
                         raise LesionError(
                             f"{name} row {row['row']}: {row['image']} is {value} here and "
                             f"{earlier} in {origins[column, index]}. Remove one of them."
+                            + _DROP_FRAMES
+                            * (frames.NAME in name + origins[column, index])
                         )
         if not rows and len(table.rows) and files:
             notes.append(

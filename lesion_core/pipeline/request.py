@@ -12,6 +12,7 @@ from lesion_core.recipes.loading import Changes
 from lesion_core.recipes.schema import Recipe
 from lesion_core.store.history import History
 from lesion_core.store.locations import Location, several
+from lesion_core.store.setup import Frame
 from lesion_core.store.workspace import Workspace
 from lesion_core.use.snapshot import Snapshot
 
@@ -24,7 +25,7 @@ class Request:
     images: Sequence[Location] = ()
     labels: Sequence[Location] = ()
     metadata: Sequence[Location] = ()
-    frames: Sequence[str] = ()  # DataFrames of either, as CSV text
+    frames: Sequence[Frame] = ()  # DataFrames of either
     masks: Sequence[Location] = ()
     changes: Changes = field(default_factory=Changes)
     relearn: bool = False
@@ -41,11 +42,9 @@ class Request:
         **changes: Any,
     ) -> "Request":
         """From the keywords of `lesionflow.run`."""
-        (labels, frames), (metadata, more) = map(files_and_frames, (labels, metadata))
+        labels, metadata, frames = files_and_frames(labels, metadata)
         images, masks = ([] if given is None else several(given) for given in (images, masks))
-        return cls(
-            goal, images, labels, metadata, frames + more, masks, Changes.of(**changes), relearn
-        )
+        return cls(goal, images, labels, metadata, frames, masks, Changes.of(**changes), relearn)
 
 
 def take_snapshot(workspace: Workspace, request: Request) -> Snapshot:

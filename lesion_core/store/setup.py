@@ -1,7 +1,7 @@
 """What a workspace remembers: its sources, tables, recipe and withdrawn images."""
 
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -36,10 +36,18 @@ class Place(BaseModel):
         return [self.url] if same else [moved, self.url]
 
 
+class Frame(NamedTuple):
+    """A table that was given as a DataFrame."""
+
+    text: str  # as CSV
+    is_labels: bool  # or else metadata
+    call: int = 0  # later calls have higher numbers
+
+
 class Setup(BaseModel):
     sources: list[Place] = []
     tables: list[Place] = []
-    frames: list[str] = []  # tables that were given as DataFrames, as CSV text
+    frames: list[Frame] = []
     masks: list[Place] = []
     recipe: dict[str, Any] | None = None
     weights: dict[str, Weights] = {}

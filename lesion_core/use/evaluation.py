@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lesion_core.catalog.frames import Tables, files_and_frames
+from lesion_core.catalog.frames import Tables
 from lesion_core.catalog.identity import Grouping, SplitLedger, with_groups
 from lesion_core.catalog.join import join_files
 from lesion_core.errors import LesionError
@@ -55,7 +55,7 @@ def evaluate(
     """
     model, store = prediction.open_model(model, workspace)
     files, failed = prediction.find_images(images)
-    catalog = join_files(files, *files_and_frames(labels, metadata))
+    catalog = join_files(files, labels, metadata)
     if catalog.unlinked:
         raise LesionError(
             "Without lesion ids, other pictures of the model's training lesions would be scored as "

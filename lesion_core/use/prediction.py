@@ -174,7 +174,7 @@ def predict(
     model, store = open_model(model, workspace)
     files, failed = find_images(images)
     inputs, target, rows = Inputs(), None, None
-    tables, frames = files_and_frames(metadata)
+    _, tables, frames = files_and_frames(metadata=metadata)
     if output is not None:
         others = [*map(absolute, tables), *(failure.path for failure in failed)]
         others += map(model.folder.url_of, [CARD, model.card.parameters, *model.card.weights_files])
@@ -183,7 +183,7 @@ def predict(
     if tables or frames:
         from lesion_core.catalog.join import join_files
 
-        rows = join_files(files, tables, frames).images
+        rows = join_files(files, (), metadata).images
         if warning := unchecked_ids(model, rows):
             log.warning("%s", warning)
     found = predict_files(

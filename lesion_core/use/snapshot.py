@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
+from lesion_core.catalog import frames
 from lesion_core.catalog.collection import Collection
 from lesion_core.catalog.listing import Failure, File
 from lesion_core.encoders.weights import resolve
@@ -91,6 +92,8 @@ def _join(
     from lesion_core.catalog.join import join, parse_tables
 
     tables = parse_tables(collection.tables)
+    names = list(frames.named(given := collection.setup.frames))
+    tables |= zip(names, frames.overruled(given, [tables[name] for name in names]), strict=True)
     for url in map(absolute, label_tables):
         if "label" not in tables[url].has:
             raise LesionError(

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+from helpers import lesion, snapshot
 
 from lesion_core.encoders import loading
 from lesion_core.encoders.spec import Encoder
@@ -48,3 +49,10 @@ require_precision("int8"), require_processor("float32")
 print(sorted({"torch", "nncf", "openvino"} & set(sys.modules)), file=sys.stderr)
 """
     assert on_avx2(script).strip() == "[]"
+
+
+def test_a_precision_that_the_processor_lacks_is_refused_before_it_is_remembered(trained):
+    before, old = snapshot(trained.workspace), os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    for command in (["run"], ["serve", "--every", "1h"]):
+        done = lesion(*command, "-w", trained.workspace, "--precision", "int8", ok=False, env=old)
+        assert "int8" in done.stderr and snapshot(trained.workspace) == before

@@ -273,3 +273,12 @@ def test_labels_written_into_the_scheduled_predictions_are_left_alone(trained, r
         run(workspace=trained.workspace, goal="schedule")
     forget(trained.workspace, ["img000_0"])
     assert path.read_text() == text
+
+
+def test_a_copy_without_its_images_says_how_to_use_the_originals(trained, tmp_path):
+    extract_here(trained.workspace, goal="run")
+    shutil.copytree(trained.images.parent, copy := tmp_path / "copy")
+    shutil.rmtree(copy / "images")
+    said = lesion("run", "-w", copy / "workspace", ok=False).stderr
+    assert f"using {trained.images}, name it once" in said and f"{copy}/images is missing" in said
+    assert extract_here(copy / "workspace", trained.images)["reused"] == 126

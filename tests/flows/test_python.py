@@ -1,18 +1,24 @@
 """`import lesionflow`, as a notebook or a user's own flow would use it."""
 
 import inspect
+import os
 import subprocess
 import sys
 from pathlib import Path
 
+import dask
 import pandas as pd
 import pytest
 from distributed import Client
-from helpers import KINDS, as_json, snapshot, write_images
+from helpers import KINDS, as_json, request_for, snapshot, write_images
 
 import lesionflow
+from lesion_core.pipeline.plan import begin
 from lesion_core.pipeline.upkeep.forget import forget
 from lesion_core.pipeline.upkeep.status import status
+from lesion_core.store.workspace import Workspace
+from lesion_tasks.cluster import Cluster
+from lesion_tasks.compute import Compute
 
 OWN_FLOW = """
 import sys
@@ -95,6 +101,37 @@ def test_a_dataframe_labels_like_its_file_is_remembered_and_can_be_corrected(tra
     assert lesionflow.load_features(workspace).rows["label"].count() == 0
     with pytest.raises(lesionflow.LesionError, match="DataFrame has no header"):
         run(workspace=workspace, labels=pd.DataFrame({"a": [1], "b": [2]}))
+
+
+def test_dataframes_of_one_call_behave_as_files_and_empty_metadata_erases_nothing(trained):
+    def catalog(**options):
+        plan = begin(Workspace(trained.workspace), request_for(goal="train", **options))
+        return plan.snapshot.catalog().images.set_index("image")
+
+    forget(trained.workspace, [trained.labels])
+    frame = pd.read_csv(trained.labels)
+    with pytest.raises(lesionflow.LesionError, match="Remove one of them"):
+        catalog(labels=frame, metadata=frame[["image"]].assign(category="a"))
+    with pytest.raises(lesionflow.LesionError, match="of labels has none"):
+        catalog(labels=frame.rename(columns={"label": "truth"}))
+    before = catalog(labels=pd.concat([frame, frame[["image"]]], axis=1))
+    after = catalog(metadata=frame.assign(label=None, lesion_id=None, age=50))
+    assert after[["label", "links"]].equals(before[["label", "links"]]) and after["age"].max() == 50
+    assert catalog(labels=pd.Series({"img000_0": None, "img060_0": "new"}))["label"][
+        ["img000_0", "img060_0"]
+    ].tolist() == ["", "new"]
+
+
+def test_overlapping_local_clusters_leave_the_users_dask_settings_alone():
+    def settings():
+        failures = dask.config.get("distributed.scheduler.allowed-failures")
+        return failures, os.environ.get("OMP_NUM_THREADS")
+
+    before = settings()
+    first, second = Cluster(Compute(workers=1)), Cluster(Compute(workers=1))
+    with second, first:
+        assert first.threads() == second.threads() == [1]
+    assert settings() == before
 
 
 def test_a_users_own_client_does_the_work_and_stays_open(trained, run, dask_cluster):

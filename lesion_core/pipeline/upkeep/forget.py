@@ -76,7 +76,7 @@ def _meaning(
     workspace, setup = collection.workspace, collection.setup
     url, key = absolute(target), match_key(target)
     places = {place.url for place in setup.places if url in place.candidates(workspace)}
-    places |= {target} if target == frames.NAME and setup.frames else set()
+    places |= {frames.NAME} if target == frames.NAME and setup.frames else set()
     for place in setup.sources:  # until its next run, a moved project remembers its old paths
         if url.startswith(f"{(here := place.candidates(workspace)[0])}/"):
             url = place.url + url.removeprefix(here)
