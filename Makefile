@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: $(VENV)/.installed
 	$(BIN)/lesion demo
@@ -17,6 +17,9 @@ lint: $(VENV)/.installed-dev
 	@mkdir -p build/typed && ln -sfn ../../flows build/typed/lesion_flows && ln -sfn ../../tasks build/typed/lesion_tasks
 	MYPYPATH=build/typed $(BIN)/mypy -p lesion_core -p lesion_tasks -p lesion_flows -p lesionflow
 	PYTHONPATH=build/typed $(BIN)/lint-imports --no-cache
+
+docs: $(VENV)/.installed
+	$(BIN)/python docs/make_reference.py
 
 # make bench IMAGES=folder-of-1000-images [MASKS=their-expert-masks]
 bench: $(VENV)/.installed-bench
