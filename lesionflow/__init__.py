@@ -4,7 +4,11 @@ Each name is imported when it is first used, so importing this package takes no 
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
+
+if sys.platform != "win32":  # there it refuses to load, which the command must be able to say
+    import lesion_core  # noqa: F401  (turns usage reports off before a user's flow starts Prefect)
 
 if TYPE_CHECKING:
     from lesion_core.errors import LesionError

@@ -149,7 +149,7 @@ class SplitLedger:
 
 
 def assign_roles(rows: pd.DataFrame, settings: Split, earlier: Mapping[str, str]) -> list[str]:
-    """The role of each row, stratified by class. A group keeps any role that it previous `earlier`.
+    """The role of each row, stratified by class. A group keeps any role that it had `earlier`.
 
     `rows` has the columns image, label, group, group_keys and split, which is the user's own.
     """

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from lesion_core.catalog.listing import File
+from lesion_core.errors import LesionError
 from lesion_core.extraction.plan import ExtractionPlan
 from lesion_core.pipeline.outcome import Outcome
 from lesion_core.use.model import Model
@@ -18,8 +19,11 @@ def plan_unlabelled(snapshot: Snapshot, model: Model) -> ExtractionPlan:
 
 def predict_unlabelled(snapshot: Snapshot, model: Model) -> Outcome:
     workspace = snapshot.workspace
-    inputs = inputs_of((), workspace)
-    target = OutputFile(workspace.url_of(UNLABELLED), is_predictions, inputs, overwrite=False)
+    url, inputs = workspace.url_of(UNLABELLED), inputs_of((), workspace)
+    try:
+        target = OutputFile(url, is_predictions, inputs, overwrite=False)
+    except LesionError as error:
+        raise LesionError(f"{url} was edited, so it is left alone. Move it elsewhere.") from error
     predictions = predict_files(model, *_unlabelled(snapshot), workspace)
     target.write(predictions.csv())
     return {"predictions": target.url, "predicted": len(predictions.files)}

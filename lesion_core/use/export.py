@@ -105,6 +105,7 @@ class Features:
             yield len(rows), partial(_read_block, urls, rows)
 
     def width(self, name: str | None = None) -> int:
+        """The number of features in one set, or in all."""
         return sum(results.values(self._rows[:1]).shape[1] for results in self._chosen(name))
 
     def test_images_seen(self) -> int:

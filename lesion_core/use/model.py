@@ -55,7 +55,7 @@ class Model:
     classes : list of str
         In the order of its probabilities.
     referred_classes : list of str
-        The classes that are not known to be benign.
+        The classes that it refers: by default, all that are not known to be benign.
     card : Card
         The content of `model.json`: `system`, `balanced_accuracy`, `provenance` and more.
 
@@ -106,6 +106,7 @@ class Model:
 
     @cached_property
     def seen(self) -> Seen:
+        """The pictures and lesion ids that it was trained or chosen on."""
         pictures, ids = self.parameters.seen, self.lesion_ids or {}
         return Seen(
             {
@@ -116,7 +117,7 @@ class Model:
         )
 
     def require_whole_networks(self) -> None:
-        """Version 0.1 also trained on networks whose weights had not loaded."""
+        """Refuse a model whose encoders lack weights, as those of version 0.1 can."""
         if self.card.provenance.versions["lesionflow"] == "0.1.0":
             try:
                 require_weights(self.extraction.encoders, [self.folder.url])
@@ -136,6 +137,7 @@ class Model:
         return np.sum([m.weight * m.scores(lambda source: reduced(source.id)) for m in members], 0)
 
     def novelty(self, features: Mapping[str, Any]) -> np.ndarray:
+        """How unlike the training images each row is, from 0 to 1."""
         return self.parameters.novelty.score(np.asarray(features[self.extraction.features[0].key]))
 
 

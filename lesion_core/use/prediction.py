@@ -66,10 +66,12 @@ class Predictions:
 
     @property
     def answer(self) -> Answer:
+        """The decisions and probabilities as arrays, before any flag changes them."""
         return self.model.rule.answer(self.scores, self.details)
 
     @property
     def unfamiliar(self) -> np.ndarray:
+        """Whether each image is unlike the training images."""
         return self.novelty >= 0.5
 
     def columns(self) -> dict[str, Any]:
@@ -102,13 +104,13 @@ class Predictions:
         }
 
     def pandas(self) -> "pd.DataFrame":
-        """That table as a DataFrame."""
+        """The table of predictions as a DataFrame."""
         import pandas as pd
 
         return pd.DataFrame(self.columns())
 
     def csv(self, isic: bool = False) -> bytes:
-        """That table as CSV; with `isic`, in the format of the ISIC challenge."""
+        """The table of predictions as CSV; with `isic`, in the format of the ISIC challenge."""
         return csv_bytes(self._isic_columns() if isic else self.columns())
 
     def _isic_columns(self) -> dict[str, Any]:

@@ -36,7 +36,7 @@ Metadata = Annotated[
 ]
 Masks = Annotated[list[str] | None, _many("--masks", "DIR", "Expert masks, to learn edges from.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would be computed, and why.")]
-Relearn = Annotated[bool, Option("--relearn", help="Learn pinned networks again.")]
+Relearn = Annotated[bool, Option("--relearn", help="Train the fine-tuned networks again.")]
 Recipe = Annotated[str | None, _many("--recipe", "NAME|FILE", "See `lesion recipes`.", _RECIPE)]
 Encoders = Annotated[
     list[str] | None, _many("--encoder", "NAME", "In place of the recipe's; repeatable.", _RECIPE)
@@ -48,10 +48,16 @@ Precision = Annotated[
 Settings = Annotated[list[str] | None, _many("--set", "KEY=VALUE", "Any recipe setting.", _RECIPE)]
 Paper = Annotated[
     bool | None,
-    _many("--paper-protocol/--no-paper-protocol", "", "Show the paper's leaks beside.", _RECIPE),
+    _many(
+        "--paper-protocol/--no-paper-protocol",
+        "",
+        "Also score the paper's own protocol, which leaks.",
+        _RECIPE,
+    ),
 ]
 Refit = Annotated[
-    bool | None, _many("--refit/--no-refit", "", "Then train on all labelled lesions.", _RECIPE)
+    bool | None,
+    _many("--refit/--no-refit", "", "After scoring, train again on all lesions.", _RECIPE),
 ]
 Workers = Annotated[int | None, _many("--workers", "N", "Local workers (one a core).", _WHERE)]
 Scheduler = Annotated[

@@ -33,8 +33,8 @@ def recipes(
 
 
 def download(
-    name: Literal["isic2019", "isic2017"],
-    folder: Path,
+    name: Annotated[Literal["isic2019", "isic2017"], Argument(help="The training set.")],
+    folder: Annotated[Path, Argument(help="Where to put its files.")],
     base_url: Annotated[str | None, Option(metavar="URL", help="A mirror of the files.")] = None,
     as_json: o.Json = False,
 ) -> None:

@@ -45,7 +45,12 @@ def gc(workspace: o.Workspace, as_json: o.Json = False) -> None:
 
 
 def forget(
-    targets: Annotated[list[str], Argument(metavar="SOURCE|ID...", help="Or a table, or a file.")],
+    targets: Annotated[
+        list[str],
+        Argument(
+            metavar="SOURCE|ID...", help="An image's id or path, a source, a table, or DataFrame."
+        ),
+    ],
     workspace: o.Workspace,
     undo: Annotated[bool, Option("--undo", help="Let these image files in again.")] = False,
     as_json: o.Json = False,

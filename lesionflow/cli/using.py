@@ -19,7 +19,9 @@ def predict(
     layout: Annotated[
         Literal["table", "isic"], Option("--format", help="isic: the challenge's file.")
     ] = "table",
-    report: Annotated[bool, Option("--report", help="Explain them in a page beside it.")] = False,
+    report: Annotated[
+        bool, Option("--report", help="Also write a page that explains them.")
+    ] = False,
     overwrite: o.Overwrite = False,
     as_json: o.Json = False,
 ) -> None:
@@ -96,7 +98,7 @@ def segment(
     overwrite: o.Overwrite = False,
     as_json: o.Json = False,
 ) -> None:
-    """Write each image's mask. A workspace lends its settings and its learned edges."""
+    """Write each image's mask. With -w, use that workspace's settings and edge network."""
     from lesion_tasks.progress import progress
 
     with progress("Segment") as update:

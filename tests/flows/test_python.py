@@ -44,10 +44,13 @@ mine(*sys.argv[1:])
 """
 
 
-def test_importing_it_loads_no_library():
-    code = "import sys, lesionflow; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"numpy", "pydantic", "prefect", "typer", "lesion_core"} & set(loaded)
+def test_importing_it_turns_usage_reports_off_and_loads_no_large_library():
+    code = "import os, sys, lesionflow; print(os.environ['DO_NOT_TRACK'], *sys.modules)"
+    environment = os.environ | {"DO_NOT_TRACK": "0"}
+    off, *loaded = subprocess.check_output(
+        [sys.executable, "-c", code], text=True, env=environment
+    ).split()
+    assert off == "1" and not {"numpy", "pydantic", "prefect", "typer"} & set(loaded)
 
 
 @pytest.mark.parametrize("name", [name for name in lesionflow.__all__ if name.islower()])
