@@ -39,9 +39,9 @@ def test_a_damaged_conversion_is_noticed_and_made_again(stand_in):
         data = file.read_bytes()
         for damage in (flip_a_bit, Path.unlink):
             damage(file)
-            assert not loading._is_intact(folder, encoder)
+            assert not loading._is_intact(encoder)
         file.write_bytes(data)
-        assert loading._is_intact(folder, encoder)
+        assert loading._is_intact(encoder)
     # As version 0.1 left it: no checksums, so nothing tells that its weights are damaged.
     (folder / "runtime.json").write_text(json.dumps({"runtime": "openvino", "error": 0}))
     (folder / "model.bin").write_bytes(bytes((folder / "model.bin").stat().st_size))
