@@ -69,7 +69,8 @@ def main(folder: str, labels: str, wanted: str = "50") -> None:
                 assert again["systems"][0]["name"] == clean.result["systems"][0]["name"]
                 assert features.rows.equals(expected.rows)
                 np.testing.assert_allclose(features.numpy(), expected.numpy(), atol=1e-4)
-                doubled += sum(rows - 500 for rows in status(workspace)["features"].values())
+                stored = status(workspace)["features"].values()
+                doubled += sum(rows - len(expected.rows) for rows in stored)
                 finished += 1
                 print(
                     f"Survived {dict(kills)}; {finished} workspaces equal the clean one", flush=True
