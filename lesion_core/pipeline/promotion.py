@@ -6,7 +6,7 @@ from lesion_core.errors import UnusableModel
 from lesion_core.learning.referral import holds_malignancy, passed_over
 from lesion_core.pipeline.study import Study, evaluated_id_of
 from lesion_core.store.history import History
-from lesion_core.use.card import CARD
+from lesion_core.store.layout import CARD
 from lesion_core.use.model import Model
 from lesion_core.use.prediction import predict_files
 

@@ -66,7 +66,8 @@ def take_snapshot(workspace: Workspace, request: Request) -> Snapshot:
 
 def _accepted_labels(workspace: Workspace, recipe: Recipe) -> set[str]:
     """The labels that a person has let in: by the recipe, or by training on them."""
-    from lesion_core.use.card import CARD, read_card
+    from lesion_core.store.layout import CARD
+    from lesion_core.use.card import read_card
 
     history, labels = History(workspace), set(recipe.class_of)
     for name in filter(None, {history.current, history.newest}):

@@ -18,10 +18,9 @@ from lesion_core.learning.reductions import TRAIN_VERSION
 from lesion_core.learning.referral import holds_malignancy, referred_classes
 from lesion_core.learning.systems import Experiment, library_versions
 from lesion_core.store.keys import key_of
+from lesion_core.store.layout import CARD, REFIT
 from lesion_core.store.results import ResultSet, Row
 from lesion_core.use.snapshot import Snapshot
-
-_REFIT = "-refit"
 
 
 @dataclass(frozen=True)
@@ -139,11 +138,11 @@ class Study:
         return key_of(TRAIN_VERSION, *usual, *filter(None, unusual))[:12]
 
     def model_id(self) -> str:
-        return self.evaluated_id() + (_REFIT if self.refit else "")
+        return self.evaluated_id() + (REFIT if self.refit else "")
 
     def is_trained(self) -> bool:
         name = self.model_id()
-        cards = [f"models/{model}/model.json" for model in (name, evaluated_id_of(name))]
+        cards = [f"models/{model}/{CARD}" for model in (name, evaluated_id_of(name))]
         return all(map(self.snapshot.workspace.exists, [*cards, f"reports/{name}/metrics.json"]))
 
     def pending(self, relearn: bool) -> list[str]:
@@ -182,4 +181,4 @@ class Study:
 
 def evaluated_id_of(model: str) -> str:
     """For a refit model, its predecessor; else the model itself."""
-    return model.removesuffix(_REFIT)
+    return model.removesuffix(REFIT)

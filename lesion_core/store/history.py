@@ -6,6 +6,7 @@ from typing import Any
 
 from lesion_core.errors import LesionError
 from lesion_core.store.folder import Folder
+from lesion_core.store.layout import CARD
 from lesion_core.store.workspace import Workspace
 
 
@@ -55,7 +56,7 @@ class History:
             raise LesionError(f"{self.workspace.url} has no earlier model, so nothing was changed.")
         model = earlier[-1] if model is None else model
         models = self.workspace.models
-        if model not in (names := [n for n in models.names() if models.exists(f"{n}/model.json")]):
+        if model not in (names := [n for n in models.names() if models.exists(f"{n}/{CARD}")]):
             raise LesionError(f"There is no model {model!r}. Allowed: {', '.join(names)}")
         self.add(model, "restored")
         return model

@@ -3,6 +3,8 @@
 import re
 
 MARKER = "workspace.json"
+CARD = "model.json"
+REFIT = "-refit"  # ends the name of a model that was trained again on all lesions
 _SUM, _KEY, _PART, _MODEL = "[0-9a-f]{32}", r"[\w-]+", r"\w+-\d+", "[^.].*"
 _VERSION = rf"\d{{8}}[ab]\.{_SUM}\.(json|parquet)"
 _WEIGHTS = rf"weights\.{_SUM}\.safetensors"

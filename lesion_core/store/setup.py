@@ -71,7 +71,7 @@ class StoredSetup:
                 places += [place for place in getattr(other, kind) if place.url not in urls]
             self.value.withdrawn = sorted({*self.value.withdrawn, *other.withdrawn})
 
-    def save(self, *, force: bool = False) -> None:
-        if force or self._stored != [self.value]:
+    def save(self) -> None:
+        if self._stored != [self.value]:
             self.document.replace(self.value.model_dump_json(indent=1).encode())
             self._stored = [self.value.model_copy(deep=True)]

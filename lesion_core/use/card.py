@@ -9,11 +9,10 @@ from lesion_core.learning.referral import referred_classes
 from lesion_core.recipes.schema import Refer, Split
 from lesion_core.store.folder import Folder
 from lesion_core.store.keys import key_of
+from lesion_core.store.layout import CARD
 from lesion_core.store.record import Record
 from lesion_core.store.weights import Weights, file_name
 from lesion_core.store.workspace import FORMAT, read_versioned
-
-CARD = "model.json"
 
 
 class Provenance(Record):

@@ -23,10 +23,10 @@ from lesion_core.store.folder import Folder
 from lesion_core.store.formats import to_parquet
 from lesion_core.store.guard import Claim
 from lesion_core.store.history import History
+from lesion_core.store.layout import CARD, REFIT
 from lesion_core.store.locations import Location, absolute
 from lesion_core.store.results import ResultSet
 from lesion_core.store.workspace import Workspace
-from lesion_core.use.card import CARD
 from lesion_core.use.outputs import inputs_of
 from lesion_core.use.snapshot import Snapshot
 
@@ -114,7 +114,7 @@ class Features:
         The split is the workspace's present one, which only the newest model follows.
         """
         history = History(self._workspace)
-        if (name := history.current) is None or (name == history.newest and "-refit" not in name):
+        if (name := history.current) is None or (name == history.newest and REFIT not in name):
             return 0
         if not self._workspace.models.exists(f"{name}/{CARD}"):
             return 0

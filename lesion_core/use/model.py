@@ -19,12 +19,12 @@ from lesion_core.store.checksummed import Document, is_intact, write_checksummed
 from lesion_core.store.folder import Folder
 from lesion_core.store.history import History
 from lesion_core.store.keys import key_of
-from lesion_core.store.layout import MARKER
+from lesion_core.store.layout import CARD, MARKER
 from lesion_core.store.locations import Location, exists
 from lesion_core.store.packing import unpack
 from lesion_core.store.record import Record, stored_as
 from lesion_core.store.workspace import FORMAT, Workspace
-from lesion_core.use.card import CARD, Card, read_card
+from lesion_core.use.card import Card, read_card
 
 
 class SeenPictures(Record):

@@ -17,10 +17,9 @@ from lesion_core.learning.decision import Answer, Details, patient_details
 from lesion_core.recipes.diagnoses import ISIC_2018_CLASSES, ISIC_CLASSES
 from lesion_core.store.folder import Folder
 from lesion_core.store.guard import Inputs
-from lesion_core.store.layout import MARKER
+from lesion_core.store.layout import CARD, MARKER
 from lesion_core.store.locations import Location, absolute, several
 from lesion_core.store.workspace import Workspace
-from lesion_core.use.card import CARD
 from lesion_core.use.model import Model
 from lesion_core.use.outputs import FLAGS, OutputFile, inputs_of, is_predictions
 

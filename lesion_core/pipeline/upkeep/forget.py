@@ -12,9 +12,9 @@ from lesion_core.extraction.trained import all_trained
 from lesion_core.pipeline.upkeep.erase import erase_results
 from lesion_core.pipeline.upkeep.migrate import migrate
 from lesion_core.store.folder import Folder
+from lesion_core.store.layout import CARD
 from lesion_core.store.locations import Location, absolute
 from lesion_core.store.workspace import Workspace
-from lesion_core.use.card import CARD
 from lesion_core.use.model import Model
 from lesion_core.use.outputs import UNLABELLED, claim_by_content, inputs_of, is_predictions
 

@@ -12,11 +12,12 @@ from lesion_core.pipeline.upkeep.migrate import migrate
 from lesion_core.pipeline.upkeep.status import size_of
 from lesion_core.recipes.loading import parse_recipe
 from lesion_core.store.history import History
+from lesion_core.store.layout import CARD
 from lesion_core.store.locations import Location
 from lesion_core.store.results import ResultSet, array_of
 from lesion_core.store.weights import file_name
 from lesion_core.store.workspace import Workspace
-from lesion_core.use.card import CARD, read_card
+from lesion_core.use.card import read_card
 
 _GRACE = 24 * 3600  # on object storage, a flow on another machine may still commit its files
 

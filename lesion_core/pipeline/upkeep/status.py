@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from lesion_core.store.history import History
+from lesion_core.store.layout import CARD
 from lesion_core.store.locations import Location
 from lesion_core.store.workspace import Workspace
 
@@ -21,7 +22,7 @@ def status(location: Location) -> dict[str, Any]:
     history = History(workspace)
     models = {}
     for event in history.events:
-        for data in workspace.models.read_many([f"{event['model']}/model.json"]).values():
+        for data in workspace.models.read_many([f"{event['model']}/{CARD}"]).values():
             try:
                 card = json.loads(data)
                 figures = {"system": card["system"], "balanced_accuracy": card["balanced_accuracy"]}

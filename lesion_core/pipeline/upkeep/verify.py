@@ -10,12 +10,12 @@ from lesion_core.extraction.trained import ARTIFACT, all_trained
 from lesion_core.store.checksummed import is_intact, read_intact
 from lesion_core.store.folder import Folder
 from lesion_core.store.keys import checksum
+from lesion_core.store.layout import CARD
 from lesion_core.store.locations import Location
 from lesion_core.store.results import ResultSet, array_of
 from lesion_core.store.setup import StoredSetup
 from lesion_core.store.weights import Weights, file_name
 from lesion_core.store.workspace import Workspace
-from lesion_core.use.card import CARD
 from lesion_core.use.model import Model
 
 Damage = tuple[str, str]  # where, and what becomes of it
