@@ -21,6 +21,16 @@ NAME = "DataFrame"
 _IDENTIFYING = frozenset({"row", "image", "key"})
 
 
+def is_frame(table: object) -> bool:
+    return hasattr(table, "to_csv")
+
+
+def listed(tables: Any) -> list[Any]:
+    """One table, several or none, as a list."""
+    single = isinstance(tables, str | os.PathLike) or is_frame(tables)
+    return [tables] if single else list(tables or ())
+
+
 def files_and_frames(
     labels: "Tables | None" = (), metadata: "Tables | None" = ()
 ) -> tuple[list[Location], list[Location], list[Frame]]:
@@ -28,10 +38,8 @@ def files_and_frames(
     files: tuple[list[Any], list[Any]] = [], []
     frames = []
     for kind, tables in enumerate((labels, metadata)):
-        single = isinstance(tables, str | os.PathLike) or hasattr(tables, "to_csv")
-        given: Any = [tables] if single else tables or ()
-        for table in given:
-            if hasattr(table, "to_csv"):
+        for table in listed(tables):
+            if is_frame(table):
                 frames.append(Frame(text=_as_csv(table), is_labels=kind == 0))
             else:
                 files[kind].append(table)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from lesion_core.catalog.csv_out import csv_bytes
-from lesion_core.catalog.frames import Tables, files_and_frames
+from lesion_core.catalog.frames import Tables, is_frame, listed
 from lesion_core.catalog.listing import Failure, File, existing, ids_of, list_files
 from lesion_core.encoders.spec import FACTS
 from lesion_core.errors import LesionError
@@ -175,16 +175,17 @@ def predict(
     model, store = open_model(model, workspace)
     files, failed = find_images(images)
     inputs, target, rows = Inputs(), None, None
-    _, tables, frames = files_and_frames(metadata=metadata)
+    tables = listed(metadata)
     if output is not None:
-        others = [*map(absolute, tables), *(failure.path for failure in failed)]
+        others = [absolute(table) for table in tables if not is_frame(table)]
+        others += [failure.path for failure in failed]
         others += map(model.folder.url_of, [CARD, model.card.parameters, *model.card.weights_files])
         inputs = inputs_of(files, model.workspace, others, output=absolute(output))
         target = OutputFile(output, is_predictions, inputs, overwrite)
-    if tables or frames:
+    if tables:
         from lesion_core.catalog.join import join_files
 
-        rows = join_files(files, (), metadata).images
+        rows = join_files(files, (), tables).images
         if warning := unchecked_ids(model, rows):
             log.warning("%s", warning)
     found = predict_files(

@@ -63,3 +63,14 @@ def test_outlines_follow_the_version_of_the_edge_network(monkeypatch, trained_ed
     before = key()
     monkeypatch.setitem(spec.ENCODE_VERSIONS, "float32", 2)
     assert (key() != before) == trained_edges
+
+
+def test_predict_reads_metadata_that_can_be_iterated_only_once(trained, tmp_path):
+    rows = lesionflow.load_features(trained.workspace).rows
+    number = int(rows["image"][rows["split"] == "train"].iloc[0][3:6])
+    table = pd.DataFrame({"image": ["img300_0"], "lesion_id": [f"lesion{number}"]})
+    table.to_csv(tmp_path / "ids.csv", index=False)
+    new = write_images(tmp_path / "new", [300])
+    assert not lesionflow.predict(new, trained.workspace).seen[0]
+    for metadata in ([tmp_path / "ids.csv"], tmp_path.glob("ids.*"), iter([table])):
+        assert lesionflow.predict(new, trained.workspace, metadata).seen[0]
