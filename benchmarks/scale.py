@@ -21,9 +21,10 @@ from sklearn.utils.class_weight import compute_sample_weight
 from threadpoolctl import threadpool_limits
 
 from lesion_core.catalog.listing import list_files
-from lesion_core.encoders.spec import FACTS
+from lesion_core.encoders.spec import FACTS, SKETCHES
 from lesion_core.extraction.compute import ImageCache
 from lesion_core.extraction.tables import write_results
+from lesion_core.imaging.sketch import SKETCH
 from lesion_core.learning.classifiers import fit_classifier
 from lesion_core.learning.reducers import fit_reducer
 from lesion_core.machine.limits import cores
@@ -97,6 +98,9 @@ def rows(top: Path, *counts: str) -> None:
                 for _ in part
             ]
             write_results(workspace, FACTS, keys, facts)
+            write_results(
+                workspace, SKETCHES, keys, [np.zeros(SKETCH.itemsize, np.uint8)] * len(part)
+            )
             write_results(
                 workspace,
                 snapshot.specs.extraction().outlines[0].key,

@@ -81,10 +81,7 @@ def dry_run(location: Location, request: Request) -> dict[str, Any]:
     is_new = bool(request.images) and not Folder(location).names()
     workspace = Workspace(f"memory://{uuid.uuid4()}" if is_new else location, create=is_new)
     plan = make_plan(workspace, request)
-    snapshot, work, then = plan.snapshot, plan.extraction, []
-    if plan.trains:
-        unknown = ["train, if labelled images are among these"]
-        then = unknown if work.items else plan.study.pending(request.relearn)
+    snapshot, work = plan.snapshot, plan.extraction
     names = {key: name for name, key in snapshot.specs.columns().items()}
     seconds = estimate_duration(plan).seconds(cores(), len(visible_gpus()))
     return {
@@ -96,7 +93,7 @@ def dry_run(location: Location, request: Request) -> dict[str, Any]:
         "reasons": dict(work.reasons()),
         "results": {names.get(key, key.split("-")[0]): n for key, n in work.needs().items()},
         **(plan.classes if plan.trains else {}),
-        "then": then,
+        "then": plan.pending() if plan.trains else [],
         "estimate": f"{in_words(seconds)} on this machine",
         "failed": [failure._asdict() for failure in snapshot.failed],
         "skipped": dict(snapshot.collection.listing.skipped),

@@ -35,6 +35,7 @@ if TYPE_CHECKING:  # extraction alone must not wait for these imports
     from lesion_core.learning.networks.task import TrainingTask
     from lesion_core.learning.systems import Experiment
     from lesion_core.pipeline.study import Study
+    from lesion_core.use.grouping import Pictures
     from lesion_core.use.model import Model
 
 log = logging.getLogger(__name__)
@@ -111,12 +112,26 @@ def extract(plan: ExtractionPlan, cluster: Cluster, title: str) -> list[ShardRes
     return results
 
 
+@stage("Group")
+def group(snapshot: Snapshot) -> "Pictures":
+    """Search the new pictures for those that belong with them, and keep what each block finds."""
+    from lesion_core.use.grouping import Pictures
+
+    pictures = Pictures(snapshot)
+    if due := len(pictures.due):
+        with _progress("Group") as update:
+            for done in itertools.accumulate(pictures.search()):
+                pictures.stored.save()
+                update(done, due)
+    return pictures
+
+
 @stage("Split")
-def split(plan: Plan, snapshot: Snapshot) -> "Study":
-    """Group and split the images, and record their roles for good."""
+def split(pictures: "Pictures") -> "Study":
+    """Split the groups, and record their roles for good."""
     from lesion_core.pipeline.study import Study
 
-    study = plan.study if snapshot is plan.snapshot else Study.of(snapshot)
+    study = Study.of(pictures)
     study.ledger.record(study.split)
     return study
 

@@ -7,6 +7,7 @@ import numpy as np
 BYTES = 64
 _MAX_DISTANCE = 96  # of 512 bits; unrelated pictures differ in about 256
 _BANDS, _BAND_BITS, _WINDOW = 48, 24, 3
+_SAMPLE, _CROWD, _OF_CROWD = 2048, 12, 0.4
 
 
 def _frequencies() -> tuple[np.ndarray, np.ndarray]:
@@ -51,10 +52,25 @@ def near_pairs(prints: np.ndarray, first: int | None = None) -> np.ndarray:
         everyone = np.arange(len(words))
         candidates = ((np.full(len(words), one), everyone) for one in everyone[usable < first])
     for one, other in candidates:
-        distance = np.bitwise_count(words[one] ^ words[other]).sum(1)
-        near = (distance <= _MAX_DISTANCE) & (one != other)
+        near = (_distances(words[one], words[other]) <= _MAX_DISTANCE) & (one != other)
         pairs.append(np.sort(np.column_stack([one[near], other[near]])))
-    return usable[np.unique(np.concatenate(pairs), axis=0)]
+    near = np.unique(np.concatenate(pairs), axis=0)
+    return usable[near[_stand_out(words, near)]]
+
+
+def _stand_out(words: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Whether each pair is far nearer than its crowd. A shared ring or caption can outweigh faint
+    lesions, and then it brings a whole crowd near."""
+    sample = words[:: len(words) // _SAMPLE + 1]
+    if len(sample) <= _CROWD:
+        return np.ones(len(pairs), bool)
+    rows, places = np.unique(pairs[:, 0], return_inverse=True)
+    crowd = np.array([np.partition(_distances(sample, words[n]), _CROWD)[_CROWD] for n in rows])
+    return _distances(words[pairs[:, 0]], words[pairs[:, 1]]) <= _OF_CROWD * crowd[places]
+
+
+def _distances(words: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return np.bitwise_count(words ^ others).sum(1)
 
 
 def _neighbours(words: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

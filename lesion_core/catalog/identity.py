@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from lesion_core.catalog.fingerprint import as_array, near_pairs
+from lesion_core.catalog.picture_joins import KINDS, Join
 from lesion_core.catalog.vocabulary import match_key
 from lesion_core.errors import LesionError
 from lesion_core.recipes.schema import Split
@@ -31,6 +32,7 @@ FITTING_ROLES = ROLES[:2]
 Fingerprints = Mapping[str, bytes]  # by content
 _MOST_VISITS, _FEWEST_UNDER_PLACEHOLDER = 5, 20
 _LEADING_ZEROS = re.compile(r"^0+(?=\d+$)")
+_ROBOFLOW = re.compile(r"(?:.*/)?([^/]+\.rf\.)[0-9a-z]+$")  # each copy has its own last part
 _ISIC_ID = re.compile(r"isic_\d{7}(?!\d)")
 
 
@@ -83,39 +85,104 @@ def group_key(link: str) -> str:
     return checksum(link.encode())
 
 
-def with_groups(images: pd.DataFrame, fingerprints: Fingerprints) -> pd.DataFrame:
-    """Add `group_keys`, and `group`: images that share a key or a picture are in one group."""
+def joins_in_force(
+    images: pd.DataFrame, joins: Iterable[Join], apart: Collection[tuple[str, str]] = ()
+) -> list[Join]:
+    """The joins that count, the surest first. Likeness yields to ids, and all yield to the user,
+    who has told the pairs of contents in `apart` to be different lesions."""
+    without_id = images[images["links"].map(len) == 0]
+    loose, labelled = (
+        set(rows["content"]) for rows in (without_id, without_id[without_id["label"] != ""])
+    )
+    # An image that awaits its label awaits its id too, and must not tie two known lesions.
+    kept = [
+        join
+        for join in joins
+        if join.kind != "alike" or labelled.intersection(join[:2]) or loose.issuperset(join[:2])
+    ]
+    kept.sort(key=lambda join: (KINDS.index(join.kind), -join.score, join))
+    if not apart:
+        return kept
+    from scipy.cluster.hierarchy import DisjointSet
+
+    group_of = dict(zip(images["content"], with_groups(images)["group"], strict=True))
+    sets = DisjointSet(group_of.get(c, c) for pair in (*kept, *apart) for c in pair[:2])
+
+    def ends(pair: Sequence[str]) -> set[str]:
+        return {sets[group_of.get(content, content)] for content in pair}
+
+    allowed, barred = [], [ends(pair) for pair in apart]
+    for join in kept:
+        if len(both := ends(join[:2])) == 2 and both in barred:
+            continue
+        allowed.append(join)
+        if len(both) == 2 and sets.merge(*both) and any(both & pair for pair in barred):
+            barred = [ends(pair) for pair in apart]
+    return allowed
+
+
+def with_groups(images: pd.DataFrame, joins: Sequence[Join] = ()) -> pd.DataFrame:
+    """Add `group`, `group_keys` and `joined_by`: images that share a key or a join are one group.
+
+    An image's keys include the contents that it is joined to, so it inherits the past of a copy
+    that has been deleted. `joined_by` is the least sure evidence that its group needs.
+    """
     import pandas as pd
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    keys = [
-        (content, group_key(f"base:{_base_id(image)}"), *map(group_key, links))
-        for image, content, links in zip(
-            images["image"], images["content"], images["links"], strict=True
-        )
+    contents, partners = images["content"].tolist(), defaultdict(list)
+    for join in joins:
+        partners[join.first].append(join.second)
+        partners[join.second].append(join.first)
+    ids = [
+        (group_key(f"base:{_base_id(image)}"), *map(group_key, links))
+        for image, links in zip(images["image"], images["links"], strict=True)
     ]
-    rows = np.repeat(np.arange(len(images)), list(map(len, keys)))
-    nodes, _ = pd.factorize(np.array([key for row in keys for key in row], object))
-    edges = [np.column_stack([rows, nodes + len(images)]), copies(images, fingerprints)]
-    first, second = np.concatenate(edges).T
-    size = len(images) + len(nodes)
-    graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(size, size))
-    components = connected_components(graph, directed=False)[1][: len(images)].tolist()
+    evidence: dict[str, list[tuple[object, object]]] = {
+        "ids": [(row, key) for row, keys in enumerate(ids) for key in keys],
+        "copies": [*enumerate(contents), *(join[:2] for join in joins if join.kind == "copy")],
+        "likeness": [join[:2] for join in joins if join.kind != "copy"],
+    }
+    ends = [*range(len(ids)), *(end for pairs in evidence.values() for p in pairs for end in p)]
+    nodes, distinct = pd.factorize(np.array(ends, object))
+    edges, used = nodes[len(ids) :].reshape(-1, 2), 0
+    components = pd.Series(np.arange(len(ids)))
+    joined_by = np.where(images["links"].map(len) > 0, "ids", "nothing").astype(object)
+    for name, pairs in evidence.items():
+        first, second = edges[: (used := used + len(pairs))].T
+        graph = coo_array((np.ones(used, bool), (first, second)), shape=(len(distinct),) * 2)
+        larger = connected_components(graph, directed=False)[1][: len(ids)]
+        joined_by[components.groupby(larger).transform("nunique") > 1] = name
+        components = pd.Series(larger)
     names: dict[int, str] = {}
-    for content, component in sorted(zip(images["content"], components, strict=True)):
+    for content, component in sorted(zip(contents, components, strict=True)):
         names.setdefault(component, content[:16])
-    return images.assign(group=[names[component] for component in components], group_keys=keys)
+    return images.assign(
+        group=[names[component] for component in components],
+        group_keys=[
+            (c, *keys, *partners.get(c, ())) for c, keys in zip(contents, ids, strict=True)
+        ],
+        joined_by=joined_by,
+    )
 
 
-def copies(images: pd.DataFrame, fingerprints: Fingerprints) -> np.ndarray:
-    """The (pairs, 2) positions of the rows that show the same picture."""
-    known = np.flatnonzero([content in fingerprints for content in images["content"]])
-    return known[near_pairs(as_array([fingerprints[c] for c in images["content"].iloc[known]]))]
+def count_groups(rows: pd.DataFrame) -> dict[str, int]:
+    """How many groups rest on each kind of evidence."""
+    counts = Counter(rows.drop_duplicates("group")["joined_by"])
+    return {name: counts[name] for name in ("ids", "copies", "likeness", "nothing")}
+
+
+def copies_of(contents: Iterable[str], joins: Iterable[Join]) -> set[str]:
+    """These contents, and all that are the same photographs."""
+    found, copies = set(contents), [set(join[:2]) for join in joins if join.kind == "copy"]
+    while more := {c for pair in copies if pair & found for c in pair} - found:
+        found |= more
+    return found
 
 
 class Grouping(NamedTuple):
-    """What the groups rest on: lesion or patient ids, the pictures alone, or some of each."""
+    """What the groups rest on: ids, estimates from the pictures, or some of each."""
 
     grouped_by: Literal["lesion", "picture", "mixed"]
     without_lesion_id: int
@@ -132,8 +199,9 @@ class SplitLedger:
     """The role that each group key has had. It outlives deleted images, so that a later picture of
     a training lesion still trains."""
 
-    def __init__(self, workspace: Workspace, settings: Split) -> None:
-        self._document = workspace.state(f"splits/{key_of(settings)}", "parquet", replicated=True)
+    def __init__(self, workspace: Workspace, settings: Split | str) -> None:
+        name = settings if isinstance(settings, str) else key_of(settings)
+        self._document = workspace.state(f"splits/{name}", "parquet", replicated=True)
         self.roles: dict[str, str] = {}
         for data in self._document.versions():
             for key, role in zip(*from_parquet(data).to_pydict().values(), strict=True):
@@ -148,12 +216,21 @@ class SplitLedger:
             self._document.replace(to_parquet(table))
 
 
+def ever_fitted(workspace: Workspace) -> set[str]:
+    """The group keys that have trained or validated, under any settings of the split."""
+    ledgers = (SplitLedger(workspace, name) for name in (workspace / "state/splits").names())
+    return {key for ledger in ledgers for key, role in ledger.roles.items() if role != "test"}
+
+
 def assign_roles(rows: pd.DataFrame, settings: Split, earlier: Mapping[str, str]) -> list[str]:
     """The role of each row, stratified by class. A group keeps any role that it had `earlier`.
 
     `rows` has the columns image, label, group, group_keys and split, which is the user's own.
     """
-    given = given_roles(rows)
+    given: dict[str, str] = {}
+    for group, role in zip(rows["group"], rows["split"], strict=True):
+        if role:
+            given[group] = min(role, given.get(group, role), key=ROLES.index)
     sizes = Counter(rows["label"])
     strata: dict[str, str] = {}
     previous: dict[str, str] = {}
@@ -186,10 +263,11 @@ def assign_roles(rows: pd.DataFrame, settings: Split, earlier: Mapping[str, str]
     return [roles[group] for group in rows["group"]]
 
 
-def given_roles(rows: pd.DataFrame) -> dict[str, str]:
-    """The user's own split, by group."""
-    first: dict[str, tuple[str, str]] = {}
-    clashes = []
+def check_split(images: pd.DataFrame, stated: pd.Series) -> None:
+    """Refuse a split of the `stated` rows that their ids, names or files contradict."""
+    if not (images["split"][stated] != "").any():
+        return
+    rows, first, clashes = with_groups(images)[stated], dict[str, tuple[str, str]](), []
     for group, image, role in zip(rows["group"], rows["image"], rows["split"], strict=True):
         if role and (other := first.setdefault(group, (role, image)))[0] != role:
             clashes.append(f"{other[1]} ({other[0]}) and {image} ({role})")
@@ -199,7 +277,11 @@ def given_roles(rows: pd.DataFrame) -> dict[str, str]:
             "Your split puts the same lesion, patient or picture on two sides, which would "
             f"inflate every figure: {'; '.join(clashes[:5])}{more}. Give each pair one split."
         )
-    return {group: role for group, (role, _) in first.items()}
+
+
+def gave_way(split: pd.DataFrame) -> pd.Series:
+    """For each row, whether a picture on another side drew it from where the user held it out."""
+    return split["split"].isin(ROLES[1:]) & (split["split"] != split["role"])
 
 
 @dataclass(frozen=True)
@@ -250,17 +332,19 @@ class Seen:
     def has_seen_group(
         self,
         rows: pd.DataFrame,
-        fingerprints: Fingerprints,
         roles: Sequence[str] = FITTING_ROLES,
         ledger: SplitLedger | None = None,
         refit: bool = False,
+        fingerprints: Sequence[bytes] = (),
     ) -> np.ndarray:
         """For each row, whether any image of its group was seen.
 
         A ledger knows patients too. A `refit` model has also seen those that it lists as test.
+        The rows' `fingerprints` stand in where their joins to the seen pictures are not known.
         """
-        prints = [fingerprints[content] for content in rows["content"]]
-        seen = self.has_seen(rows["content"].tolist(), rows["links"], prints, roles)
+        seen = self.has_seen(rows["content"].tolist(), rows["links"], fingerprints, roles)
+        known = {key for role in roles for key in self.keys[role]}
+        seen |= [not known.isdisjoint(keys) for keys in rows["group_keys"]]
         if ledger:
             patients = (_keys_of(links, "patient") for links in rows["links"])
             fitted = ROLES if refit else roles
@@ -289,4 +373,4 @@ def _keys_of(links: Iterable[str], kind: str) -> list[str]:
 def _base_id(image: str) -> str:
     key = match_key(image)
     isic = _ISIC_ID.search(key.rsplit("/", 1)[-1])
-    return isic[0] if isic else key
+    return isic[0] if isic else _ROBOFLOW.sub(r"\1", key)

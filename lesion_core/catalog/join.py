@@ -17,6 +17,7 @@ from lesion_core.catalog.identity import links_of, numbered_by_patient
 from lesion_core.catalog.listing import File, existing, ids_of
 from lesion_core.catalog.matching import Matcher
 from lesion_core.catalog.tables import Table, read_table
+from lesion_core.catalog.vocabulary import split_name
 from lesion_core.errors import LesionError
 from lesion_core.store.folder import Folder
 
@@ -30,8 +31,8 @@ _MUST_AGREE = ("label", "split")
 class Catalog:
     """The image files, joined to their labels and metadata.
 
-    `images` has a row for each file, and the columns image, content, url, age, `DETAILS` and
-    `links` (the lesion and patient ids that group it with other images).
+    `images` has a row for each file, and the columns image, content, url, age, `DETAILS`,
+    `split_by_folder` and `links` (the lesion and patient ids that group it with other images).
     """
 
     images: pd.DataFrame
@@ -79,9 +80,11 @@ def join(
     matcher, notes = Matcher(files), []
     needs_ids: dict[int, str] = {}
     has_ids: set[int] = set()
+    beside_table: set[int] = set()  # labelled by a table in their own split's folder
     labelled_sources: set[str] = set()
     for url, table in tables.items():
-        name = posixpath.basename(url)
+        folder, name = posixpath.split(url)
+        side = split_name(posixpath.basename(folder))
         if (by_patient := numbered_by_patient(table.rows)) is None:
             notes.append(
                 f"{name} has the same lesion ids under each of a few patient ids, so they are all "
@@ -95,6 +98,8 @@ def join(
                 links[index] |= links_of(row["lesion"], row["patient"], bool(by_patient))
             if "label" in table.has:
                 labelled_sources.update(files[index].source for index in indices)
+                if side:
+                    beside_table.update(n for n in indices if files[n].url.startswith(f"{folder}/"))
             if table.has & {"lesion", "patient"}:
                 has_ids.update(indices)
             if len(indices) > 1 and not matcher.is_one_picture(indices):
@@ -140,6 +145,15 @@ def join(
     for index, label in zip(without_table, labels, strict=True):
         columns["label"][index] = label
         columns["split"][index] = columns["split"][index] or (label and folder_split(files[index]))
+    by_folder = [False] * len(files)
+    sides = {folder_split(files[index]) for index in beside_table}
+    if (
+        not any(columns["split"]) and len(sides - {""}) > 1
+    ):  # as Roboflow and Hugging Face lay a data set out
+        by_folder = [index in beside_table for index in range(len(files))]
+        columns["split"] = [
+            folder_split(f) * used for f, used in zip(files, by_folder, strict=True)
+        ]
     if not any(columns["split"]) and {"train", "test"} <= set(map(folder_split, files)):
         notes.append("The train and test folders are not used as a split: give a `split` column.")
     spellings = {label.casefold(): label for label in sorted(set(columns["label"]), reverse=True)}
@@ -147,7 +161,8 @@ def join(
     images = pd.DataFrame(
         {"image": ids, "content": [f.content for f in files], "url": [f.url for f in files]}
         | columns
-        | {"age": ages, "links": [tuple(sorted(keys)) for keys in links]}
+        | {"age": ages, "split_by_folder": by_folder}
+        | {"links": [tuple(sorted(keys)) for keys in links]}
     )
     images["source"] = _sources(images, files)
     unlinked = next((where for index, where in needs_ids.items() if index not in has_ids), "")

@@ -15,9 +15,11 @@ from lesion_core.store.weights import Weights
 # Raise a stage's version whenever its output changes.
 DECODE_VERSION = 1
 OUTLINE_VERSION = 1
+SKETCH_VERSION = 1
 ENCODE_VERSIONS = {"float32": 1, "bfloat16": 1, "int8": 3}
 
 FACTS = f"facts-{key_of(DECODE_VERSION)}"
+SKETCHES = f"sketches-{key_of(DECODE_VERSION, SKETCH_VERSION)}"
 FAILURES = f"failures-{key_of(DECODE_VERSION)}"
 
 

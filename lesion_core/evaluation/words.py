@@ -10,17 +10,17 @@ def headline(test: Metrics, lesions: int, grouping: Grouping) -> str:
     score, classes = test.balanced_accuracy, list(test.classes)
     scored = sum(metrics.images > 0 for metrics in test.classes.values())
     of = f"{scored}" if scored == len(classes) else f"{scored} of {len(classes)}"
-    kind = "pictures" if grouping.grouped_by == "picture" else "lesions"
+    kind = "groups" if grouping.grouped_by == "picture" else "lesions"
     synthetic = "synthetic " if is_synthetic(classes) else ""
     text = (
         f"Balanced accuracy {score.value:.3f} (95% interval {score.low:.3f} to "
         f"{score.high:.3f}) on {lesions:,} held-out {synthetic}{kind} in {of} classes."
     )
     if grouping.grouped_by != "lesion":
-        which = "The images" if kind == "pictures" else f"{grouping.without_lesion_id:,} images"
+        which = "The images" if kind == "groups" else f"{grouping.without_lesion_id:,} images"
         text += (
-            f" {which} have no lesion or patient id, so are grouped by picture: if a lesion was "
-            "photographed twice, the figure is too high."
+            f" {which} have no lesion or patient id, so their groups were estimated from the "
+            "pictures: where that missed a second photograph of a lesion, the figure is too high."
         )
     return text
 

@@ -17,7 +17,15 @@ from lesion_core.catalog import sources
 from lesion_core.catalog.fingerprint import fingerprint
 from lesion_core.catalog.listing import File
 from lesion_core.encoders.loading import load, runs_on_gpu
-from lesion_core.encoders.spec import FACTS, Encoder, Extraction, FeatureSpec, OutlineSpec, ViewSpec
+from lesion_core.encoders.spec import (
+    FACTS,
+    SKETCHES,
+    Encoder,
+    Extraction,
+    FeatureSpec,
+    OutlineSpec,
+    ViewSpec,
+)
 from lesion_core.errors import LesionError, UnreadableFile, UnreadableImage, describe
 from lesion_core.extraction.plan import Item
 from lesion_core.imaging import views
@@ -25,6 +33,7 @@ from lesion_core.imaging.decode import Picture, decode
 from lesion_core.imaging.enhance import enhance
 from lesion_core.imaging.quality import detail
 from lesion_core.imaging.segment import Outline, segment
+from lesion_core.imaging.sketch import sketch
 from lesion_core.machine.processes import map_ahead
 from lesion_core.recipes.imaging import Imaging
 from lesion_core.store.keys import checksum
@@ -50,7 +59,7 @@ class Results:
 
 
 class _Prepared(NamedTuple):
-    values: list[Any]  # one for each need: facts, an outline, or the pixels to encode
+    values: list[Any]  # one for each need: facts, a sketch, an outline, or the pixels to encode
     seconds: dict[str, float]
 
 
@@ -90,6 +99,10 @@ class ImageCache:
         pixels, height, width = self.picture(_FACTS_SIZE)
         measured = {"fingerprint": fingerprint(pixels), "detail": detail(pixels)}
         return {"height": height, "width": width} | measured
+
+    def sketch(self) -> np.ndarray:
+        pixels = self.picture(_FACTS_SIZE).pixels
+        return self._once("sketch", None, lambda: sketch(pixels))
 
     def outline(self, spec: OutlineSpec, probability: np.ndarray | None = None) -> Outline:
         if spec.key not in self.outlines:
@@ -186,6 +199,8 @@ class Extractor:
     def _make(self, cache: ImageCache, key: str, variant: int) -> Any:
         if key == FACTS:
             return cache.facts()
+        if key == SKETCHES:
+            return cache.sketch()
         if key in self.outlines:
             return self.outline(cache, self.outlines[key])
         spec = self.features[key]

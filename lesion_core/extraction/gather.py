@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from lesion_core.catalog.listing import Failure, File
 from lesion_core.catalog.sources import is_zip
-from lesion_core.encoders.spec import FACTS, Extraction
+from lesion_core.encoders.spec import FACTS, SKETCHES, Extraction
 from lesion_core.extraction.compute import Extractor
 from lesion_core.extraction.plan import plan
 from lesion_core.machine.limits import cores
@@ -26,8 +26,10 @@ def gather(
     extraction: Extraction,
     search_paths: Sequence[str] = (),
     workspace: Workspace | None = None,
+    sketches: bool = False,
 ) -> Iterator[Chunk]:
     keys = [FACTS, *(spec.key for spec in extraction.outlines + extraction.features)]
+    keys += [SKETCHES] * sketches
     extractor, readers = Extractor(extraction, search_paths, cores()), {}
     if workspace:
         from lesion_core.extraction.tables import stored_reader

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from lesion_core.catalog.listing import File
-from lesion_core.encoders.spec import FACTS, Extraction
+from lesion_core.encoders.spec import FACTS, SKETCHES, Extraction
 from lesion_core.errors import LesionError
 from lesion_core.store.locations import exists
 from lesion_core.store.results import ResultSet, Row
@@ -71,11 +71,18 @@ class ExtractionPlan:
         rows: Mapping[str, Iterable[Row]] | None = None,
     ) -> None:
         self.workspace, self.extraction = workspace, extraction
+        everything = rows is None
         if rows is None:
-            keys = [FACTS, *(spec.key for spec in extraction.outlines + extraction.features)]
+            keys = [
+                FACTS,
+                SKETCHES,
+                *(spec.key for spec in extraction.outlines + extraction.features),
+            ]
             rows = dict.fromkeys(keys, tuple((file.content, 0) for file in files))
         keys = [*rows, *(spec.key for spec in extraction.outlines)]
         self._stored = {key: ResultSet(workspace.results(key)).index() for key in set(keys)}
+        if everything and workspace.is_migrating("images"):  # which sketches those that it knows
+            self._stored[SKETCHES] = self._stored[SKETCHES] | self._stored[FACTS]
         self.items = plan(files, rows, self._stored)
 
     def needs(self) -> Counter[str]:

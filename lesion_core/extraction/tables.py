@@ -22,6 +22,7 @@ _FIELDS = {
         ("fingerprint", pa.binary()),
         ("detail", pa.float32()),
     ],
+    "sketches": [],
     "outlines": [("contour", pa.binary()), ("doubt", pa.string())],
     "failures": [("reason", pa.string()), ("expires", pa.float64())],
 }
@@ -31,12 +32,16 @@ def schema_of(key: str) -> pa.Schema:
     return pa.schema(ROW_FIELDS + _FIELDS[key.split("-")[0]])
 
 
+def has_arrays(key: str) -> bool:
+    return key.startswith(("features-", "sketches-"))
+
+
 def write_results(
     workspace: Workspace, key: str, rows: Sequence[Row], values: list[Any], seconds: float = 0
 ) -> None:
     """Store one part of a result set. `seconds` is the encoder's time for all of its rows."""
     kind, numbers = key.split("-")[0], None
-    if kind == "features":
+    if has_arrays(key):
         numbers = np.stack(values)
         values = [{"milliseconds": 1000 * seconds / len(rows)}] * len(rows)
     if kind == "outlines":
@@ -64,7 +69,7 @@ def read_outlines(
 def stored_reader(workspace: Workspace, key: str) -> Callable[[list[Row]], dict[Row, Any]]:
     """Return a function that looks up un-augmented rows, and omits those that are not stored."""
     results = ResultSet(workspace.results(key))
-    if not key.startswith("features-"):
+    if not has_arrays(key):
         known = results.by_content() if key == FACTS else read_outlines(workspace, key)
         return lambda rows: {row: known[row[0]] for row in rows if row[0] in known}
 
@@ -81,11 +86,6 @@ def stored_reader(workspace: Workspace, key: str) -> Callable[[list[Row]], dict[
 def encoder_milliseconds(results: ResultSet) -> float:
     """The median encoding time of an image, on the workers that computed the set."""
     return float(np.median(np.concatenate([t["milliseconds"] for t in results.parts().values()])))
-
-
-def read_fingerprints(workspace: Workspace) -> dict[str, bytes]:
-    rows = ResultSet(workspace.results(FACTS)).by_content()
-    return {content: row["fingerprint"] for content, row in rows.items()}
 
 
 def record_crash(workspace: Workspace, content: str, reason: str) -> None:

@@ -77,7 +77,8 @@ def make_model(study: Study, dataset: Dataset, assessed: dict[str, Assessed]) ->
 
     split = study.split.assign(role="train") if refit else study.split
     earlier = (content for network in study.trained_networks() for content in network.contents)
-    seen = Seen.pictures(split, study.fingerprints, earlier)
+    facts = study.pictures.facts
+    seen = Seen.pictures(split, {c: row["fingerprint"] for c, row in facts.items()}, earlier)
     parameters = Parameters(
         members=members,
         rule=chosen.rule,
@@ -88,7 +89,7 @@ def make_model(study: Study, dataset: Dataset, assessed: dict[str, Assessed]) ->
             )
             for role in FITTING_ROLES
         },
-        least_detail=detail_limit(filter(None, map(study.facts.get, seen.keys["train"]))),
+        least_detail=detail_limit(filter(None, map(facts.get, seen.keys["train"]))),
     )
     card = Card(
         id=study.model_id() if refit else study.evaluated_id(),

@@ -27,6 +27,7 @@ class Outcome(TypedDict, total=False):
     unlabelled: int
     referred_classes: list[str]
     grouped_by: str
+    groups: dict[str, int]
     systems: list[SystemScore]
     report: str
     metrics: str
@@ -118,4 +119,6 @@ def _inputs(snapshot: Snapshot, goal: str) -> str:
     tables = list(map(checksum, snapshot.collection.tables.values()))
     state = snapshot.workspace.url, len(History(snapshot.workspace).events)
     how = snapshot.recipe, snapshot.specs.feature_keys(), snapshot.specs.trains_edges
-    return key_of(__version__, files, tables, how, state, goal == "schedule")
+    return key_of(
+        __version__, files, tables, snapshot.collection.setup.apart, how, state, goal == "schedule"
+    )

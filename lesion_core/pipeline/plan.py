@@ -15,6 +15,7 @@ from lesion_core.use.snapshot import Snapshot
 if TYPE_CHECKING:  # a run with nothing to do must not wait for pandas and SciPy
     from lesion_core.learning.referral import ClassSummary
     from lesion_core.pipeline.study import Study
+    from lesion_core.use.grouping import Pictures
 
 
 @dataclass(frozen=True)
@@ -44,18 +45,35 @@ class Plan:
         return class_summary(images["label"], self.snapshot.recipe)
 
     @cached_property
+    def pictures(self) -> "Pictures":
+        from lesion_core.use.grouping import Pictures
+
+        return Pictures(self.snapshot)
+
+    @cached_property
     def study(self) -> "Study":
-        """Final only if no image awaits extraction, since pictures can join groups."""
+        """Final only if no image awaits extraction or the search, since pictures join groups."""
         from lesion_core.pipeline.study import Study
 
-        return Study.of(self.snapshot)
+        return Study.of(self.pictures)
+
+    def pending(self) -> list[str]:
+        """In words, the work that follows extraction, as far as it can be known yet."""
+        if self.extraction.items:
+            return ["train, if labelled images are among these"]
+        if due := self.pictures.due:
+            return [
+                f"group: {len(due):,} pictures to compare",
+                "train, if no model has these groups",
+            ]
+        return self.study.pending(self.request.relearn)
 
     @cached_property
     def has_work(self) -> bool:
         """Whether anything is left for a server and a cluster to do."""
         if self.extraction.items or self.request.goal == "extract" or self.last:
             return bool(self.extraction.items)
-        return self.request.goal == "schedule" or bool(self.study.pending(self.request.relearn))
+        return self.request.goal == "schedule" or bool(self.pending())
 
 
 def plan_extraction(snapshot: Snapshot) -> ExtractionPlan:

@@ -1,8 +1,11 @@
 """Deciding whether a new model becomes the current one."""
 
+from typing import Any
+
 import numpy as np
 
 from lesion_core.errors import UnusableModel
+from lesion_core.evaluation.assessment import in_depth
 from lesion_core.learning.referral import holds_malignancy, passed_over
 from lesion_core.pipeline.study import Study, evaluated_id_of
 from lesion_core.store.history import History
@@ -21,8 +24,27 @@ def promote(study: Study, unattended: bool) -> str | None:
         promoted, reason = True, ""
         if unattended and history.current not in (None, name):
             promoted, reason = _is_no_worse(study, name, str(history.current))
-        history.add(name, "promoted" if promoted else "held back", reason)
+        figure = None if promoted else _scored_again(study, str(history.current))
+        history.add(name, "promoted" if promoted else "held back", reason, figure)
     return history.current
+
+
+def _scored_again(study: Study, name: str) -> dict[str, Any] | None:
+    """The figure of a model that stays current, on the present test groups. Its own test lesions
+    may since have been joined to training ones, and its first figure is then too high."""
+    snapshot, workspace = study.snapshot, study.snapshot.workspace
+    model = Model(workspace.models.url_of(evaluated_id_of(name)))
+    rows = study.split[(study.split["role"] == "test") & study.split["label"].isin(model.classes)]
+    rows = rows[~model.seen.has_seen_group(rows)].drop_duplicates(["content", "label"])
+    try:
+        found = predict_files(model, snapshot.files_of(rows), workspace=workspace)
+    except UnusableModel:
+        return None
+    place = {file.content: index for index, file in enumerate(found.files)}
+    if (rows := rows[rows["content"].isin(list(place))]).empty:
+        return None
+    scored = in_depth(rows, model.classes, model.rule, found.scores[rows["content"].map(place)])
+    return scored.test.balanced_accuracy.model_dump()
 
 
 def _is_no_worse(study: Study, new: str, current: str) -> tuple[bool, str]:
@@ -35,7 +57,7 @@ def _is_no_worse(study: Study, new: str, current: str) -> tuple[bool, str]:
     if danger := _danger(study, *models):
         return False, danger
     rows = study.split[study.split["role"] == "validation"].drop_duplicates("content")
-    trained = [model.seen.has_seen_group(rows, study.fingerprints, ["train"]) for model in models]
+    trained = [model.seen.has_seen_group(rows, ["train"]) for model in models]
     rows, decisions = rows[~np.any(trained, axis=0)], []
     for model in models:
         try:

@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 from pydantic import ValidationError
 
-from lesion_core.catalog.identity import ROLES, Grouping, copies
+from lesion_core.catalog.identity import ROLES, Grouping, count_groups, gave_way
 from lesion_core.evaluation.assessment import Assessed, in_depth, ranked
 from lesion_core.evaluation.words import headline, is_synthetic, small_class_notes
 from lesion_core.learning.dataset import class_summary, stored_rows
@@ -59,6 +59,7 @@ def make_report(
         referred_classes=[dataset.classes[index] for index in chosen.rule.referred],
         data=summary.Data(
             **grouping._asdict(),
+            groups=count_groups(study.split),
             synthetic=is_synthetic(dataset.classes),
             unlabelled=int((study.images["label"] == "").sum()),
             split=split,
@@ -79,7 +80,7 @@ def conclude(study: Study, unattended: bool) -> Outcome:
     snapshot, name, current = study.snapshot, study.model_id(), promote(study, unattended)
     workspace, folder = snapshot.workspace, snapshot.workspace.reports / name
     mistakes = workspace.cached("mistakes", study.evaluated_id(), "npz", lambda: _mistakes(study))
-    write_private_page(folder, name, snapshot, study.images, study.fingerprints, unpack(mistakes))
+    write_private_page(folder, name, study.pictures, study.images, unpack(mistakes))
     report, systems = summary.Report.model_validate_json(folder.read("metrics.json")), []
     leaky = {system.name: system.test.balanced_accuracy for system in report.paper_protocol}
     for system in report.systems:
@@ -94,6 +95,7 @@ def conclude(study: Study, unattended: bool) -> Outcome:
         "headline": report.headline,
         **class_summary(study.images["label"], snapshot.recipe),
         "grouped_by": report.data.grouped_by,
+        "groups": count_groups(study.split),
         "systems": systems,
         "report": folder.url_of("report.html"),
         "metrics": folder.url_of("metrics.json"),
@@ -107,13 +109,19 @@ def _notes(study: Study) -> list[str]:
     notes, others = [], study.images.drop(study.split.index)["label"]
     if left_out := others[others != ""].value_counts().to_dict():
         notes.append(f"Left out, as the recipe has no such class: {left_out}.")
-    pairs, labels = copies(study.split, study.fingerprints), study.split["label"].to_numpy()
-    torn = set(study.split["content"].iloc[pairs[labels[pairs[:, 0]] != labels[pairs[:, 1]], 0]])
     rows = study.dataset.rows
+    label = dict(zip(rows["content"], rows["label"], strict=True))
+    pairs = (join[:2] for join in study.pictures.joins if join.kind == "copy")
+    torn = {a for a, b in pairs if a in label and b in label and label[a] != label[b]}
     if torn := torn | set(rows["content"][rows["content"].duplicated()]):
         notes.append(
             f"{len(torn)} pictures stand under two names with different labels; both count. "
             "private.html lists them."
+        )
+    if moved := gave_way(study.split).sum():
+        notes.append(
+            f"{moved:,} images that your split holds out show the same picture or lesion as images "
+            "on an earlier side, and were moved there. private.html shows them."
         )
     notes += [f"{new} stands in for {old}." for old, new in study.snapshot.recipe.swapped.items()]
     return notes + [note for network in study.trained_networks() for note in network.notes]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from lesion_core.catalog.collection import Collection
 from lesion_core.catalog.frames import Tables, files_and_frames
-from lesion_core.catalog.identity import check_ids, given_roles, with_groups
+from lesion_core.catalog.identity import check_ids, check_split
 from lesion_core.errors import LesionError
 from lesion_core.recipes.loading import Changes
 from lesion_core.recipes.schema import Recipe
@@ -98,8 +98,7 @@ def check_labels(snapshot: Snapshot) -> None:
         raise LesionError(f"Training needs two classes, and all are {labels[0]}.")
     check_named(ordered_classes(set(classes[labelled]), recipe), recipe.classes, recipe.refer)
     check_ids(images[labelled])
-    if (images["split"] != "").any():
-        given_roles(with_groups(images, {})[labelled])
+    check_split(images, labelled & ~images["split_by_folder"])
     for system in recipe.systems:
         if system.classifier.startswith("sklearn."):
             from lesion_core.learning.classifiers import try_estimator

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from lesion_core.catalog.identity import Grouping, Seen, SplitLedger, with_groups
+from lesion_core.catalog.identity import Grouping, Seen, SplitLedger
 from lesion_core.catalog.masks import find_masks
-from lesion_core.encoders.spec import FACTS, Extraction, FeatureSpec, ViewSpec
+from lesion_core.encoders.spec import Extraction, FeatureSpec, ViewSpec
 from lesion_core.errors import LesionError
 from lesion_core.extraction.plan import ExtractionPlan
 from lesion_core.extraction.specs import EDGE_BACKBONE
@@ -19,7 +19,8 @@ from lesion_core.learning.referral import holds_malignancy, referred_classes
 from lesion_core.learning.systems import Experiment, library_versions
 from lesion_core.store.keys import key_of
 from lesion_core.store.layout import CARD, REFIT
-from lesion_core.store.results import ResultSet, Row
+from lesion_core.store.results import Row
+from lesion_core.use.grouping import Pictures
 from lesion_core.use.snapshot import Snapshot
 
 
@@ -28,8 +29,7 @@ class Study:
     """The grouped and split images of a snapshot. Its methods only read the store."""
 
     snapshot: Snapshot
-    facts: dict[str, dict[str, Any]]  # the stored rows, by content
-    fingerprints: dict[str, bytes]
+    pictures: Pictures
     images: pd.DataFrame  # all usable ones, with their groups
     split: pd.DataFrame  # those that have a class, with their roles
     ledger: SplitLedger
@@ -38,17 +38,14 @@ class Study:
     refit: Dataset | None  # with every image in training, if that is asked for
 
     @classmethod
-    def of(cls, snapshot: Snapshot) -> "Study":
-        recipe, facts = snapshot.recipe, ResultSet(snapshot.workspace.results(FACTS)).by_content()
-        prints = {content: row["fingerprint"] for content, row in facts.items()}
-        # Grouping comes first: an image that was set aside can still link two others.
-        images = snapshot.usable(with_groups(snapshot.catalog().images, prints))
+    def of(cls, pictures: Pictures) -> "Study":
+        snapshot, recipe, images = pictures.snapshot, pictures.snapshot.recipe, pictures.grouped()
         ledger = SplitLedger(snapshot.workspace, recipe.split)
         split = split_images(images, recipe, ledger.roles)
         dataset = make_dataset(split, recipe)
         paper = paper_dataset(dataset, split, recipe) if recipe.paper.compare else None
         refit = replace(dataset, rows=dataset.rows.assign(role="train")) if recipe.refit else None
-        return cls(snapshot, facts, prints, images, split, ledger, dataset, paper, refit)
+        return cls(snapshot, pictures, images, split, ledger, dataset, paper, refit)
 
     @property
     def evaluated(self) -> list[Dataset]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lesion_core.catalog.identity import Fingerprints, copies
+from lesion_core.catalog.picture_joins import KINDS, Join
 from lesion_core.errors import UnreadableFile, UnreadableImage
 from lesion_core.extraction.compute import ImageCache
 from lesion_core.extraction.tables import read_outlines
@@ -13,35 +13,36 @@ from lesion_core.imaging.contour import area
 from lesion_core.imaging.views import view
 from lesion_core.report.pages import render, thumbnail
 from lesion_core.store.folder import Folder
-from lesion_core.use.snapshot import Snapshot
+from lesion_core.use.grouping import Pictures
 
 PAGE = "private.html"
 PICTURES, _LINES = 12, 500
+_JOINS, _JOINED_SIZE = 24, 150
 
 
 def write_private_page(
     folder: Folder,
     model: str,
-    snapshot: Snapshot,
+    pictures: Pictures,
     rows: pd.DataFrame,
-    fingerprints: Fingerprints,
     mistakes: list[tuple[str, str]],
 ) -> None:
     """`rows` are the catalog's usable ones. `mistakes` has a content and a remark for each."""
+    snapshot = pictures.snapshot
     images = rows.drop_duplicates("content").set_index("content", drop=False)
     files, settings = {file.content: file for file in snapshot.files}, snapshot.recipe.imaging
     spec = snapshot.specs.outline()
     outlines = read_outlines(snapshot.workspace, spec.key) if spec else {}
 
     def card(content: str, remark: str = "") -> dict[str, Any]:
-        cache, pictures = ImageCache(files[content]), {}
+        cache, views = ImageCache(files[content]), {}
         try:
             raw, enhanced = cache.picture(settings.size).pixels, cache.enhanced(settings)
-            pictures = {"original": thumbnail(raw), "enhanced": thumbnail(enhanced)}
+            views = {"original": thumbnail(raw), "enhanced": thumbnail(enhanced)}
             if content in outlines:
                 contour = outlines[content].contour
-                pictures["contour"] = thumbnail(raw, contour)
-                pictures["lesion region"] = thumbnail(view(enhanced, "masked", (200, 200), contour))
+                views["contour"] = thumbnail(raw, contour)
+                views["lesion region"] = thumbnail(view(enhanced, "masked", (200, 200), contour))
         except (UnreadableImage, UnreadableFile):
             remark += " (The file cannot be read now.)"
         row = images.loc[content]
@@ -49,7 +50,7 @@ def write_private_page(
             "image": row["image"],
             "label": row["label"],
             "remark": remark,
-            "pictures": pictures,
+            "pictures": views,
         }
 
     outlined = [content for content in images.index if content in outlines]
@@ -59,8 +60,18 @@ def write_private_page(
     )
     worst = (doubtful[: PICTURES // 2] + ragged)[:PICTURES]
     spread = images.iloc[np.argsort(images.groupby("label").cumcount(), kind="stable")[:PICTURES]]
-    records = rows[["url", "label", "content"]].to_dict("records")
-    pairs = ((records[first], records[second]) for first, second in copies(rows, fingerprints))
+    names = dict(
+        zip(images.index, images[["image", "url", "label"]].to_dict("records"), strict=True)
+    )
+    again = rows[rows["content"].duplicated()].to_dict("records")
+    joins = _joins_to_check(pictures, images)
+
+    def picture(content: str) -> str:
+        try:
+            return thumbnail(ImageCache(files[content]).picture(_JOINED_SIZE).pixels)
+        except (UnreadableImage, UnreadableFile):
+            return ""
+
     page = render(
         PAGE,
         model=model,
@@ -68,16 +79,40 @@ def write_private_page(
         doubtful=len(doubtful),
         masks=[card(content, outlines[content].doubt or "a ragged outline") for content in worst],
         mistakes=[card(content, remark) for content, remark in mistakes],
-        duplicates=[
-            (a, b, "the same bytes" if a["content"] == b["content"] else "near-identical")
-            for a, b in pairs
+        joins=[
+            {
+                "kind": kind,
+                "count": len(joins[kind]),
+                "pairs": [
+                    [names[content] | {"picture": picture(content)} for content in join[:2]]
+                    for join in joins[kind][:_JOINS]
+                ],
+            }
+            for kind in KINDS[::-1]
         ],
+        duplicates=[(names[row["content"]], row, "the same bytes") for row in again]
+        + [(names[j.first], names[j.second], j.kind) for kind in KINDS for j in joins[kind]],
         failed=snapshot.failed,
         skipped=snapshot.collection.listing.skipped,
         notes=snapshot.catalog().notes,
         lines=_LINES,
     )
     folder.write(PAGE, page)
+
+
+def _joins_to_check(pictures: Pictures, images: pd.DataFrame) -> dict[str, list[Join]]:
+    """By kind, the joins between present images that their ids do not make anyway. Those across
+    labels come first, then the least sure."""
+    label = dict(zip(images.index, images["label"], strict=True))
+    links = dict(zip(images.index, map(set, images["links"]), strict=True))
+
+    def differ(join: Join) -> bool:
+        return len({label[join.first], label[join.second]} - {""}) == 2
+
+    joins = [join for join in pictures.joins if join.first in label and join.second in label]
+    joins = [join for join in joins if differ(join) or not links[join.first] & links[join.second]]
+    joins.sort(key=lambda join: (not differ(join), join.score))
+    return {kind: [join for join in joins if join.kind == kind] for kind in KINDS}
 
 
 def _roundness(contour: np.ndarray) -> float:

@@ -8,7 +8,7 @@ from lesion_core.evaluation.results import Estimate
 from lesion_core.report.charts import charts
 from lesion_core.report.pages import render
 from lesion_core.report.summary import Report
-from lesion_core.report.words import referral_in_words
+from lesion_core.report.words import groups_in_words, referral_in_words
 from lesion_core.store.checksummed import write_checksummed
 from lesion_core.store.folder import Folder
 from lesion_core.store.keys import checksum
@@ -22,7 +22,10 @@ def write_report(folder: Folder, report: Report) -> None:
     files = {f"figures/{name}.svg": data for name, data in drawn.items()}
     files |= {f"tables/{name}.csv": _csv(rows) for name, rows in _tables(report).items() if rows}
     referral = referral_in_words(report.classes, report.referred_classes or [])
-    files["report.html"] = render("report.html", m=report, charts=drawn, referral=referral)
+    groups = groups_in_words(report.data.groups or {})
+    files["report.html"] = render(
+        "report.html", m=report, charts=drawn, referral=referral, groups=groups
+    )
     files["metrics.json"] = json.dumps(metrics, indent=1).encode()
     for name in folder.names():
         if name.startswith("checksums."):

@@ -14,6 +14,7 @@ class SplitCounts(Record):
 class Data(Record):
     grouped_by: str
     without_lesion_id: int
+    groups: dict[str, int] | None = None  # by what joins them; reports of version 0.1 lack it
     synthetic: bool
     unlabelled: int
     split: dict[str, SplitCounts]

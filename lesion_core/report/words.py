@@ -27,3 +27,10 @@ def referral_in_words(classes: list[str], referred: list[str]) -> str:
 def _listed(items: list[str]) -> str:
     more = len(items) - _MOST_CLASSES
     return ", ".join(items[:_MOST_CLASSES]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def groups_in_words(groups: dict[str, int]) -> str:
+    return (
+        "Of {all:,} groups, {ids:,} come from ids alone, {copies:,} are joined by copies and "
+        "{likeness:,} by likeness, and {nothing:,} are one image without an id."
+    ).format(all=sum(groups.values()), **groups)

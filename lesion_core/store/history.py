@@ -43,8 +43,13 @@ class History:
             )
         return self.workspace.models / self.current
 
-    def add(self, model: str, action: str, reason: str = "") -> None:
-        event = {"time": now(), "model": model, "action": action, "reason": reason}
+    def add(
+        self, model: str, action: str, reason: str = "", figure: dict[str, Any] | None = None
+    ) -> None:
+        """`figure` is the balanced accuracy that the current model has on being scored again."""
+        event: dict[str, Any] = {"time": now(), "model": model, "action": action, "reason": reason}
+        if figure:
+            event["scored_again"] = {"model": self.current, "balanced_accuracy": figure}
         self.events.append({"number": len(self.events) + 1} | event)
         self.document.replace_json(self.events)
 

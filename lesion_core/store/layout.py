@@ -8,13 +8,13 @@ REFIT = "-refit"  # ends the name of a model that was trained again on all lesio
 _SUM, _KEY, _PART, _MODEL = "[0-9a-f]{32}", r"[\w-]+", r"\w+-\d+", "[^.].*"
 _VERSION = rf"\d{{8}}[ab]\.{_SUM}\.(json|parquet)"
 _WEIGHTS = rf"weights\.{_SUM}\.safetensors"
-_SET = rf"results/(facts|failures|outlines|features)-{_KEY}"
+_SET = rf"results/(facts|sketches|failures|outlines|features)-{_KEY}"
 _KINDS = f"(reducers|reduced|systems|lessons|mistakes|checkpoints-{_KEY})"
 _FILES = [
     [re.compile(part) for part in pattern.split("/")]
     for pattern in (
         re.escape(MARKER),
-        f"state/(setup|history|files|departed|summary|last)/{_VERSION}",
+        f"state/(setup|history|files|departed|joins|summary|last)/{_VERSION}",
         f"state/(splits|seen)/{_KEY}/{_VERSION}",
         rf"{_SET}/rows/{_PART}\.{_SUM}\.parquet",
         rf"{_SET}/values/{_PART}\.zarr/(zarr\.json|c\.0\.0)",

@@ -52,6 +52,7 @@ class Setup(BaseModel):
     recipe: dict[str, Any] | None = None
     weights: dict[str, Weights] = {}
     withdrawn: list[str] = []
+    apart: list[tuple[str, str]] = []  # pairs of contents that the user says are different lesions
 
     @property
     def places(self) -> list[Place]:
@@ -70,6 +71,7 @@ class StoredSetup:
                 urls = {place.url for place in places}
                 places += [place for place in getattr(other, kind) if place.url not in urls]
             self.value.withdrawn = sorted({*self.value.withdrawn, *other.withdrawn})
+            self.value.apart = sorted({*self.value.apart, *other.apart})
 
     def save(self) -> None:
         if self._stored != [self.value]:

@@ -85,6 +85,10 @@ class Workspace(OwnFolder):
         self.write(MARKER, json.dumps(marker).encode())
         self.marker = marker
 
+    def is_migrating(self, step: str) -> bool:
+        """Whether this step of the migration to the current format is yet to be finished."""
+        return self.marker["format"] < FORMAT or step in self.marker.get("pending", ())
+
     def state(self, name: str, suffix: str = "json", *, replicated: bool = False) -> Document:
         return Document(self / f"state/{name}", suffix, replicated=replicated)
 

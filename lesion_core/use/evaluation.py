@@ -3,7 +3,7 @@
 from typing import Any
 
 from lesion_core.catalog.frames import Tables
-from lesion_core.catalog.identity import Grouping, SplitLedger, with_groups
+from lesion_core.catalog.identity import Grouping, count_groups
 from lesion_core.catalog.join import join_files
 from lesion_core.errors import LesionError
 from lesion_core.evaluation.assessment import in_depth
@@ -12,6 +12,7 @@ from lesion_core.learning.dataset import classes_of
 from lesion_core.store.locations import Location
 from lesion_core.use import prediction
 from lesion_core.use.model import Model
+from lesion_core.use.outside import Outside
 
 
 def evaluate(
@@ -72,14 +73,12 @@ def evaluate(
             f"No image has one of the model's classes: {', '.join(model.classes)}. "
             + " ".join(catalog.notes[:1] or [hint])
         )
-    found = prediction.predict_files(model, [files[n] for n in rows.index], rows, store, progress)
-    rows = rows[rows["url"].isin([file.url for file in prediction.with_some_rows(found).files])]
-    fingerprints = dict(zip(rows["content"], found.fingerprints, strict=True))
-    rows = with_groups(rows, fingerprints)
-    ledger = SplitLedger(model.workspace, model.card.split) if model.workspace else None
-    seen = model.seen.has_seen_group(
-        rows, fingerprints, ledger=ledger, refit=bool(model.card.refit_of)
+    outside = Outside(model)
+    found = prediction.predict_files(
+        model, [files[n] for n in rows.index], rows, store, progress, outside.results
     )
+    rows = rows[rows["url"].isin([file.url for file in prediction.with_some_rows(found).files])]
+    rows, seen = outside.grouped(rows)
     if not (keep := ~seen & ~rows.duplicated(["content", "label"]).to_numpy()).any():
         raise LesionError(
             f"The model was trained or chosen on all {len(rows)} images or their lesions, so they "
@@ -96,12 +95,15 @@ def evaluate(
     text = headline(evaluation.test, lesions, grouping)
     unlabelled = int((given == "").sum())
     return {
-        "headline": f"{text} {prediction.unchecked_ids(model, rows)}".strip(),
+        "headline": " ".join(
+            filter(None, [text, prediction.unchecked_ids(model, rows), outside.caveat])
+        ),
         "balanced_accuracy": evaluation.test.balanced_accuracy.value,
         "model": model.id,
         "images": len(rows),
         "lesions": lesions,
         **grouping._asdict(),
+        "groups": count_groups(rows),
         "left_out": {"seen": int(seen.sum()), "unlabelled": unlabelled, "other_classes": foreign},
         "unfamiliar": int(found.unfamiliar[keep].sum()),
         "poor_quality": int(found.poor_quality[keep].sum()),

@@ -5,18 +5,18 @@ import logging
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lesion_core.catalog.identity import SplitLedger, check_ids, with_groups
+from lesion_core.catalog.identity import SplitLedger, check_ids, check_split
+from lesion_core.catalog.picture_joins import PictureJoins
 from lesion_core.errors import LesionError
-from lesion_core.extraction.tables import read_fingerprints
 from lesion_core.learning.dataset import split_images
 from lesion_core.store import disk
 from lesion_core.store.folder import Folder
@@ -27,6 +27,7 @@ from lesion_core.store.layout import CARD, REFIT
 from lesion_core.store.locations import Location, absolute
 from lesion_core.store.results import ResultSet
 from lesion_core.store.workspace import Workspace
+from lesion_core.use.grouping import Pictures
 from lesion_core.use.outputs import inputs_of
 from lesion_core.use.snapshot import Snapshot
 
@@ -37,7 +38,7 @@ _NUMBERS = pa.list_(pa.float32())
 
 
 def load_features(workspace: Location) -> "Features":
-    """Open a workspace's stored features. Nothing is computed or written.
+    """Open a workspace's stored features. No network runs, and nothing is written.
 
     Parameters
     ----------
@@ -58,13 +59,18 @@ def load_features(workspace: Location) -> "Features":
     return Features(workspace)
 
 
+class _Grouped(NamedTuple):
+    images: pd.DataFrame
+    split: pd.DataFrame
+    ledger: SplitLedger
+    unsaved: PictureJoins | None
+
+
 class Features:
     """A workspace's features, for each image that is present and has all of them stored.
 
     Attributes
     ----------
-    rows : pandas.DataFrame
-        The columns `image`, `label`, `group` and `split`. Arrays follow its order.
     names : list of str
         The sets of features.
     """
@@ -78,16 +84,28 @@ class Features:
         complete = {f.content for f in snapshot.files if all((f.content, 0) in i for i in indexes)}
         if not complete or not columns:
             raise LesionError(f"{store.url} has no features yet. Run `lesion extract` first.")
-        fingerprints = read_fingerprints(store)
-        images = snapshot.usable(with_groups(snapshot.catalog().images, fingerprints))
-        self._ledger = SplitLedger(store, snapshot.recipe.split)
-        self._split = split_images(images, snapshot.recipe, self._ledger.roles)
-        self._fingerprints, images = fingerprints, images.assign(split=self._split["role"])
-        if not (stored := images["content"].isin(list(complete))).all():
-            log.warning("%d images have no features yet, and are left out.", (~stored).sum())
-        self._rows = [(content, 0) for content in images["content"][stored]]
-        self.rows: pd.DataFrame = images[stored][_TEXT].reset_index(drop=True).replace("", None)
+        contents = snapshot.usable(snapshot.catalog().images)["content"]
+        self._snapshot, self._stored = snapshot, contents.isin(list(complete))
+        if lacking := (~self._stored).sum():
+            log.warning("%d images have no features yet, and are left out.", lacking)
+        self._rows = [(content, 0) for content in contents[self._stored]]
         self.names = list(columns)
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        """The columns `image`, `label`, `group` and `split`. Arrays follow its order."""
+        images = self._grouped.images.assign(split=self._grouped.split["role"])
+        return images[self._stored][_TEXT].reset_index(drop=True).replace("", None)
+
+    @cached_property
+    def _grouped(self) -> _Grouped:
+        """As training would group and split them. New pictures are searched first."""
+        recipe, given = self._snapshot.recipe, self._snapshot.catalog().images
+        check_split(given, (given["label"] != "") & ~given["split_by_folder"])
+        pictures, ledger = Pictures(self._snapshot), SplitLedger(self._workspace, recipe.split)
+        found = sum(pictures.search())
+        split = split_images(images := pictures.grouped(), recipe, ledger.roles)
+        return _Grouped(images, split, ledger, pictures.stored if found else None)
 
     def numpy(self, name: str | None = None) -> np.ndarray:
         """One set of features as an array, or all sets side by side."""
@@ -120,8 +138,8 @@ class Features:
             return 0
         from lesion_core.use.model import Model
 
-        rows = self._split[self._split["content"].isin(list(self._fingerprints))]
-        seen = Model(self._workspace.url).seen.has_seen_group(rows, self._fingerprints)
+        rows = self._grouped.split
+        seen = Model(self._workspace.url).seen.has_seen_group(rows)
         return int((seen & (rows["role"] == "test")).sum())
 
     def export(self, location: Location, *, overwrite: bool = False) -> None:
@@ -136,8 +154,11 @@ class Features:
         claim = Claim(earlier.__contains__, inputs_of(self._files, self._workspace), overwrite)
         folder, hidden = Folder(parent, claim), Folder(disk.temporary_name(url))
         folder.require_replaceable(name)
-        check_ids(self._split)
-        self._ledger.record(self._split)
+        _, split, ledger, unsaved = self._grouped
+        check_ids(split)
+        if unsaved:
+            unsaved.save()
+        ledger.record(split)
         if folder.local:
             disk.make_folders(hidden.root if suffix == ".zarr" else folder.root)
         try:

@@ -1,7 +1,7 @@
 """Running a saved model on any images, through the code that made its training features."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,7 +10,7 @@ import numpy as np
 from lesion_core.catalog.csv_out import csv_bytes
 from lesion_core.catalog.frames import Tables, is_frame, listed
 from lesion_core.catalog.listing import Failure, File, existing, ids_of, list_files
-from lesion_core.encoders.spec import FACTS
+from lesion_core.encoders.spec import FACTS, SKETCHES
 from lesion_core.errors import LesionError
 from lesion_core.extraction.gather import gather
 from lesion_core.learning.decision import Answer, Details, patient_details
@@ -54,7 +54,6 @@ class Predictions:
     novelty: np.ndarray
     seen: np.ndarray
     poor_quality: np.ndarray
-    fingerprints: list[bytes]
     details: Details | None
     failed: list[Failure]
     workspace: Workspace | None = None
@@ -240,14 +239,22 @@ def predict_files(
     rows: "pd.DataFrame | None" = None,
     workspace: Workspace | None = None,
     progress: Progress | None = None,
+    keep: Mapping[str, dict[str, Any]] | None = None,
 ) -> Predictions:
-    """`rows` are the files' rows of a catalog. Features in `workspace` are not computed again."""
+    """`rows` are the files' rows of a catalog. Features in `workspace` are not computed again.
+
+    The results under the keys of `keep` are put there, by content.
+    """
     model.require_whole_networks()
     done, failed, facts = [], [], []
     scores, novelty = [np.empty((0, len(model.classes)))], [np.empty(0)]
     extraction = model.extraction.of(list(model.extraction.features))
-    for chunk in gather(files, extraction, [model.folder.url], workspace):
+    for chunk in gather(files, extraction, [model.folder.url], workspace, SKETCHES in (keep or ())):
         done += chunk.indices
+        for key, kept in (keep or {}).items():
+            kept.update(
+                zip((files[n].content for n in chunk.indices), chunk.results[key], strict=True)
+            )
         failed += chunk.failed
         facts += chunk.results[FACTS]
         if chunk.indices:
@@ -267,7 +274,6 @@ def predict_files(
         seen=model.seen.has_seen(contents, None if rows is None else rows["links"], prints),
         poor_quality=np.array([row.get("detail") or 0 for row in facts])
         < model.parameters.least_detail,
-        fingerprints=prints,
         details=None if rows is None else patient_details(rows),
         failed=failed,
     )

@@ -21,7 +21,14 @@ _COMMANDS: dict[str, list[Any]] = {
     "Start": [building.demo, starting.download, starting.recipes, starting.doctor],
     "Build": [building.run, building.extract, building.train, building.serve],
     "Use": [using.predict, using.evaluate, using.segment, using.export],
-    "Look after": [upkeep.status, upkeep.verify, upkeep.gc, upkeep.forget, upkeep.restore],
+    "Look after": [
+        upkeep.status,
+        upkeep.verify,
+        upkeep.gc,
+        upkeep.forget,
+        upkeep.separate,
+        upkeep.restore,
+    ],
 }
 for _panel, _commands in _COMMANDS.items():
     for _command in _commands:

@@ -4,11 +4,15 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
-from lesion_core.report.words import classes_in_words
+from lesion_core.report.words import classes_in_words, groups_in_words
 
 Result = dict[str, Any]
 _MOST_LINES = 10
-_RESULTS = {"facts": "sizes and fingerprints", "outlines": "lesion outlines"}
+_RESULTS = {
+    "facts": "sizes and fingerprints",
+    "sketches": "sketches",
+    "outlines": "lesion outlines",
+}
 
 
 def show(result: Result, as_json: bool, lines: Callable[[Result], Iterator[str]]) -> None:
@@ -66,6 +70,7 @@ def run(result: Result) -> Iterator[str]:
         yield from classes_in_words(cast(Any, result))
     if "systems" not in result:
         return
+    yield groups_in_words(result["groups"])
     leaky = any("paper_protocol_with_leaks" in system for system in result["systems"])
     rows = [
         ["System (the chosen one first)", "Balanced accuracy", "With the paper's leaks" * leaky]

@@ -64,6 +64,9 @@ def forget(
             return
         yield from (f"Dropped {url}." for url in result["dropped"])
         yield f"{result['forgotten']:,} images are forgotten."
+        if result["copies"]:
+            yield "These are copies of those that you named, and are among them:"
+            yield from printing.some([f"  {url}" for url in result["copies"]])
         if result["split_kept"]:
             yield (
                 "Images keep the side of the split that they have had, also from a table's `split` "
@@ -75,6 +78,25 @@ def forget(
             yield "A pinned network learned from them: `lesion run --relearn` replaces it."
 
     printing.show((forget.readmit if undo else forget.forget)(workspace, targets), as_json, lines)
+
+
+def separate(
+    first: Annotated[str, Argument(metavar="IMAGE", help="An image's id or path.")],
+    second: Annotated[str, Argument(metavar="IMAGE", help="The image that it was joined to.")],
+    workspace: o.Workspace,
+    undo: Annotated[bool, Option("--undo", help="Let their pictures join them again.")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Say that two images which were joined by their pictures show different lesions."""
+    from lesion_core.pipeline.upkeep.separate import separate
+
+    def lines(result: Result) -> Iterator[str]:
+        if undo:
+            yield "Their pictures can join them again."
+        else:
+            yield "They are two groups from the next run on. Each keeps the side that it is on."
+
+    printing.show(separate(workspace, first, second, undo=undo), as_json, lines)
 
 
 def restore(

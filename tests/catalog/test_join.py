@@ -1,19 +1,17 @@
 from types import SimpleNamespace
 
-import cv2
 import numpy as np
 import pytest
-import simplejpeg
 from helpers import SHARED, needs_shared
 
 from lesion_core.catalog.fingerprint import as_array, fingerprint, near_pairs
-from lesion_core.catalog.identity import with_groups
+from lesion_core.catalog.identity import count_groups, with_groups
 from lesion_core.catalog.join import join, join_files
 from lesion_core.catalog.listing import File, ids_of, list_files
+from lesion_core.catalog.picture_joins import Join
 from lesion_core.catalog.tables import read_table
 from lesion_core.errors import LesionError
 from lesion_core.imaging.decode import decode
-from lesion_core.imaging.synthetic import draw
 from lesion_core.pipeline import request
 from lesion_core.recipes.loading import parse_recipe, read_recipe
 
@@ -98,7 +96,7 @@ def test_the_users_source_column_wins_over_a_guess_from_the_ids():
 
 def test_lesions_numbered_within_each_patient_do_not_join_patients():
     images = joined(["a.jpg", "b.jpg"], "image,lesion_id,patient_id\na,1,P1\nb,1,P2").images
-    assert with_groups(images, {})["group"].nunique() == 2
+    assert with_groups(images)["group"].nunique() == 2
 
 
 def test_isic_lesion_ids_are_picked_up_or_training_is_refused(tmp_path):
@@ -124,11 +122,9 @@ def test_groups_follow_every_kind_of_tie():
     table = "image,lesion_id,patient_id\na,L1,\nb,L1,P1\nc,L2,P1"
     images = joined([*paths, "x.jpg", "y.jpg", "z.jpg", "copy of z.jpg", "alone.jpg"], table).images
     images.loc[8, "content"] = images.loc[7, "content"]
-    picture = draw(0, 1, shape=(450, 600))[0]
-    smaller = decode(simplejpeg.encode_jpeg(cv2.resize(picture, (400, 300)), 70)).pixels
-    prints = dict(zip(images["content"][5:7], map(fingerprint, (picture, smaller)), strict=True))
-    groups = with_groups(images, prints)["group"].factorize()[0]
-    assert groups.tolist() == [0, 0, 0, 1, 1, 2, 2, 3, 3, 4]
+    rows = with_groups(images, [Join(*images["content"][5:7], "aligned", 0.4)])
+    assert rows["group"].factorize()[0].tolist() == [0, 0, 0, 1, 1, 2, 2, 3, 3, 4]
+    assert count_groups(rows) == {"ids": 2, "copies": 1, "likeness": 1, "nothing": 1}
 
 
 def test_copies_are_found_among_many_without_false_pairs():
@@ -160,12 +156,12 @@ def test_the_challenges_encoding_of_a_picture_is_recognised():
 def test_every_layout_gives_the_sample_its_labels_and_lesions(table):
     catalog = join_files(list_files([str(SHARED / "isic2019/images")]).files, [SHARED / table])
     assert (catalog.images["label"] == "MEL").sum() == 246
-    assert with_groups(catalog.images, {})["group"].nunique() == 1010
+    assert with_groups(catalog.images)["group"].nunique() == 1010
 
 
 def lesion_groups(rows, header="image,lesion_id,case_id"):
     table = "\n".join([header, *(f"i{n},{a},{b}" for n, (a, b) in enumerate(rows))])
-    return with_groups(joined([f"i{n}.jpg" for n in range(len(rows))], table).images, {})["group"]
+    return with_groups(joined([f"i{n}.jpg" for n in range(len(rows))], table).images)["group"]
 
 
 def test_a_lesion_that_is_seen_at_several_visits_stays_one_group():

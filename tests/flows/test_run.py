@@ -94,7 +94,7 @@ def test_random_labels_score_chance_though_every_image_is_there_twice(tmp_path, 
     (system,) = result["systems"]
     assert system["balanced_accuracy"] == pytest.approx(0.5, abs=0.12)  # three standard errors
     assert system["paper_protocol_with_leaks"] > 0.64
-    assert result["grouped_by"] == "picture" and "grouped by picture" in result["headline"]
+    assert result["grouped_by"] == "picture" and "groups were estimated" in result["headline"]
 
 
 def test_augmented_views_are_of_training_images_only_and_are_kept(trained, run):

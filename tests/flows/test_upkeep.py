@@ -105,6 +105,7 @@ def test_forget_drops_a_source_even_if_it_is_gone(trained, tmp_path):
         "models": [],
         "relearn": False,
         "split_kept": False,
+        "copies": [],
     }
     assert extract_here(trained.workspace)["reused"] == 126
 

@@ -5,8 +5,10 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
+from lesion_core.catalog.picture_joins import PictureJoins
 from lesion_core.encoders.spec import FACTS
 from lesion_core.errors import MissingResults
+from lesion_core.extraction.tables import has_arrays
 from lesion_core.extraction.trained import ARTIFACT
 from lesion_core.store.results import ResultSet, rows_of
 from lesion_core.store.workspace import Workspace
@@ -19,6 +21,9 @@ def erase_results(workspace: Workspace, contents: set[str]) -> None:
     workspace.remove("state/last")
     for name in set((workspace / "artifacts").names()) - {ARTIFACT}:
         workspace.remove(f"artifacts/{name}")
+    if (joins := PictureJoins(workspace)).searched:
+        joins.drop(contents)
+        joins.save()
     # The facts go last: while they are there, an interrupted caller finds the images again.
     for key in sorted((workspace / "results").names(), key=FACTS.__eq__):
         rewrite(
@@ -48,7 +53,7 @@ def rewrite(results: ResultSet, keep: Callable[[str], bool], merge: bool = True)
         if live[record]:
             batches[filled // _PART_ROWS].append(parts[record].take(live[record]))
             filled += len(live[record])
-    numbers = results.folder.url.rpartition("/")[2].startswith("features-")
+    numbers = has_arrays(results.folder.url.rpartition("/")[2])
     for tables in batches.values():
         table = pa.concat_tables(tables, promote_options="default")
         try:

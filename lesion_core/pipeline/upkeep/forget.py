@@ -1,12 +1,16 @@
 """Removing a source, a table or a withdrawn image, with all that was derived from it."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from lesion_core.catalog import frames
 from lesion_core.catalog.collection import Collection
+from lesion_core.catalog.identity import copies_of
 from lesion_core.catalog.listing import File, existing, ids_of, list_files
+from lesion_core.catalog.picture_joins import PictureJoins
 from lesion_core.catalog.vocabulary import match_key
+from lesion_core.encoders.spec import FACTS
 from lesion_core.errors import LesionError
 from lesion_core.extraction.trained import all_trained
 from lesion_core.pipeline.upkeep.erase import erase_results
@@ -14,6 +18,7 @@ from lesion_core.pipeline.upkeep.migrate import migrate
 from lesion_core.store.folder import Folder
 from lesion_core.store.layout import CARD
 from lesion_core.store.locations import Location, absolute
+from lesion_core.store.results import ResultSet
 from lesion_core.store.workspace import Workspace
 from lesion_core.use.model import Model
 from lesion_core.use.outputs import UNLABELLED, claim_by_content, inputs_of, is_predictions
@@ -34,6 +39,7 @@ def forget(location: Location, targets: Sequence[Location]) -> dict[str, Any]:
         places, withdrawn = set[str](), set[str]()
         for urls, contents in (_meaning(str(target), collection, known) for target in targets):
             places, withdrawn = places | urls, withdrawn | contents
+        named, withdrawn = withdrawn, _with_copies(collection, withdrawn)
         drops_table = not places.isdisjoint([frames.NAME, *(place.url for place in setup.tables)])
         for kind in (setup.sources, setup.tables, setup.masks):
             kind[:] = [place for place in kind if place.url not in places]
@@ -52,6 +58,7 @@ def forget(location: Location, targets: Sequence[Location]) -> dict[str, Any]:
             for key in (name, match_key(file.name))
         }
         setup.frames = [] if frames.NAME in places else frames.without_images(setup.frames, keys)
+        setup.apart = [pair for pair in setup.apart if gone.isdisjoint(pair)]
         migrate(workspace, collection.listing.files)
         # Erase first: if this is interrupted, the same command can finish it.
         models, learned = _trained_on(workspace, gone)
@@ -66,6 +73,7 @@ def forget(location: Location, targets: Sequence[Location]) -> dict[str, Any]:
             document.replace_json(summary | {"images": len(left), "failed": failed})
     split_kept = drops_table and bool((workspace / "state/splits").names())
     result = {"forgotten": len(gone), "dropped": sorted(places), "models": models}
+    result["copies"] = [file.url for file in files if file.content in withdrawn - named]
     return result | {"relearn": learned, "split_kept": split_kept}
 
 
@@ -93,6 +101,23 @@ def _meaning(
             "forgotten. `lesion status` lists the sources."
         )
     return places, contents
+
+
+def _with_copies(collection: Collection, contents: set[str]) -> set[str]:
+    """The same photographs under other names must go too, whether or not a run has joined them."""
+    if not contents:
+        return contents
+    from lesion_core.catalog.pairing import search
+    from lesion_core.use.grouping import gallery_of
+
+    migrate(workspace := collection.workspace, collection.listing.files)
+    facts, apart = ResultSet(workspace.results(FACTS)).by_content(), set(collection.setup.apart)
+    joins, searched = PictureJoins(workspace).joins, set[str]()
+    gallery = cache(lambda: gallery_of(workspace, facts, None))
+    while new := (contents - searched) & facts.keys():
+        joins += [join for _, found in search(gallery(), new) for join in found]
+        searched, contents = contents, copies_of(contents, (j for j in joins if j[:2] not in apart))
+    return contents
 
 
 def readmit(location: Location, images: Sequence[Location]) -> dict[str, Any]:

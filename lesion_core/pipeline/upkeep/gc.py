@@ -4,7 +4,8 @@ import time
 from typing import Any
 
 from lesion_core.catalog.collection import Collection
-from lesion_core.encoders.spec import FACTS, FAILURES
+from lesion_core.catalog.identity import ever_fitted
+from lesion_core.encoders.spec import FACTS, FAILURES, SKETCHES
 from lesion_core.extraction.specs import Specs
 from lesion_core.extraction.trained import ARTIFACT, all_trained
 from lesion_core.pipeline.upkeep.erase import rewrite
@@ -35,9 +36,12 @@ def collect_garbage(location: Location) -> dict[str, Any]:
         pruning = idle and bool(present or not collection.setup.sources)
         removed = _remove_unreferenced(collection) if pruning else 0
         merged = rows = 0
+        # A copy of a deleted training image must still be known for one.
+        recognised = present | ever_fitted(workspace)
         for key in (workspace / "results").names():
+            kept = recognised if key in (FACTS, SKETCHES) else present
             results = ResultSet(workspace.results(key))
-            parts, dropped = rewrite(results, lambda content: not pruning or content in present)
+            parts, dropped = rewrite(results, kept.__contains__ if pruning else lambda _: True)
             merged, rows = merged + parts, rows + dropped
     return {
         "merged_parts": merged,
@@ -51,7 +55,7 @@ def collect_garbage(location: Location) -> dict[str, Any]:
 def _remove_unreferenced(collection: Collection) -> int:
     workspace, setup = collection.workspace, collection.setup
     files = workspace.tree()
-    history, keys, weights = History(workspace), {FACTS, FAILURES}, set()
+    history, keys, weights = History(workspace), {FACTS, SKETCHES, FAILURES}, set()
     if setup.recipe:
         specs = Specs(workspace, parse_recipe(setup.recipe), setup.weights, bool(setup.masks))
         keys |= {*specs.feature_keys(), *(spec.key for spec in specs.extraction().outlines)}

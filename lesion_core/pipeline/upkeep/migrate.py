@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from lesion_core.catalog.listing import File
-from lesion_core.encoders.spec import FACTS
+from lesion_core.encoders.spec import FACTS, SKETCHES
 from lesion_core.errors import LesionError, NewerFormat, UnreadableFile, UnreadableImage
 from lesion_core.machine.limits import cores
 from lesion_core.machine.processes import map_ahead
@@ -22,6 +22,7 @@ from lesion_core.store.results import ResultSet
 from lesion_core.store.workspace import FORMAT, Workspace, read_versioned
 
 log = logging.getLogger(__name__)
+_PART_ROWS = 512
 
 
 def migrate(workspace: Workspace, files: Sequence[File]) -> None:
@@ -46,10 +47,10 @@ def _close_to_others(workspace: Workspace, _files: Sequence[File]) -> bool:
 
 
 def _examine_images(workspace: Workspace, files: Sequence[File]) -> bool:
-    """Add each image's `detail` to its facts. Format 1 ignored colour profiles and stated bit
-    depths, so the results of the images that have one are withdrawn."""
+    """Sketch each image, and add its `detail` to its facts. Format 1 ignored colour profiles and
+    stated bit depths, so the results of the images that have one are withdrawn."""
     from lesion_core.extraction.compute import ImageCache
-    from lesion_core.extraction.tables import schema_of
+    from lesion_core.extraction.tables import schema_of, write_results
     from lesion_core.imaging.decode import is_converted
     from lesion_core.pipeline.upkeep.erase import erase_results
 
@@ -61,14 +62,21 @@ def _examine_images(workspace: Workspace, files: Sequence[File]) -> bool:
         """The new facts: none if the results are outdated, and empty if it cannot be told."""
         cache = ImageCache(by_content[content])
         try:
-            return content, None if is_converted(cache.data) else cache.facts()
+            if is_converted(cache.data):
+                return content, None
+            return content, cache.facts() | {"sketch": cache.sketch()}
         except UnreadableImage:
             return content, None
         except UnreadableFile:
             return content, {}
 
     present = [content for content in todo if content in by_content]
-    found = dict(map_ahead(examine, present, cores(), 4 * cores()))
+    found: dict[str, dict[str, Any] | None] = {}
+    for start in range(0, len(present), _PART_ROWS):
+        part = dict(map_ahead(examine, present[start : start + _PART_ROWS], cores(), 4 * cores()))
+        if sketches := {(content, 0): new.pop("sketch") for content, new in part.items() if new}:
+            write_results(workspace, SKETCHES, list(sketches), list(sketches.values()))
+        found |= part
     if outdated := {content for content, new in found.items() if new is None}:
         log.info("%d images now decode differently, and are computed again.", len(outdated))
         workspace.mark(workspace.marker | {"revision": workspace.marker.get("revision", 0) + 1})

@@ -29,6 +29,9 @@ def status(location: Location) -> dict[str, Any]:
             except (ValueError, KeyError):
                 continue  # `verify` reports it
             models[event["model"]] = event | figures
+    for again in filter(None, (event.get("scored_again") for event in history.events)):
+        if again["model"] in models:
+            models[again["model"]] |= again
     return {
         "workspace": workspace.url,
         "format": workspace.marker["format"],

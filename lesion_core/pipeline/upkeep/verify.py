@@ -45,7 +45,7 @@ def _state(workspace: Workspace) -> Iterator[Damage]:
         if twins and is_intact(file, twins[0]):
             state.write(name, twins[0])
             yield state.url_of(name), "restored from its second copy"
-        elif twins or parent in ("files", "departed", "last", "summary"):
+        elif twins or parent in ("files", "departed", "joins", "last", "summary"):
             state.remove(name)
             yield state.url_of(name), "the next run writes it again"
         else:
