@@ -1,6 +1,6 @@
 """Finding each picture's few nearest others, by its keypoints or by its features."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import faiss
@@ -14,7 +14,7 @@ from lesion_core.imaging.sketch import mirrored
 CANDIDATES = 20
 _LISTS_SEARCHED = 8
 _FEW_QUERIES = 16_000  # comparing so few with every code is cheaper than sorting the codes
-_VOTERS, _MATCHES, _CODES_COMPARED, _LEAST_VOTES = 32, 12, 2048, 0.25
+_VOTERS, _MATCHES, _CODES_COMPARED, _LEAST_VOTES = 48, 12, 2048, 0.2
 _COLUMNS, _AXES, _ROWS_COMPARED, _SHORTLIST = 4096, 512, 32_768, 96
 
 
@@ -100,6 +100,15 @@ class Likeness:
         rows = zip(self.pictures[near].tolist(), scores.tolist(), strict=True)
         found = dict(zip(self.pictures[asked].tolist(), rows, strict=True))
         return [dict(zip(*found.get(n, ((), ())), strict=True)) for n in pictures.tolist()]
+
+    def between(self, some: Collection[int], others: Collection[int]) -> float:
+        """The cosine between two sets' means, on the scale of the scores."""
+        sums = []
+        for members in map(sorted, (some, others)):
+            rows = np.searchsorted(self.pictures, members).clip(max=len(self.pictures) - 1)
+            sums.append(self.vectors[rows[self.pictures[rows] == members]].sum(0))
+        lengths = np.linalg.norm(sums, axis=1).prod() + 1e-12
+        return float(sums[0] @ sums[1] / lengths * self.vectors.shape[1] ** 0.5)
 
     def _search(self, rows: np.ndarray) -> None:
         """Shortlist by signs, then rank exactly. The crowd is those just past the candidates."""

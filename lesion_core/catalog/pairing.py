@@ -20,7 +20,9 @@ from lesion_core.machine.limits import cores
 from lesion_core.machine.processes import map_ahead
 
 _BLOCK = 2048
-_FAILURES = 2  # of a picture's candidates of one sort, before the rest are given up
+# A picture's candidates of one sort are given up after so many failures: more, if it or many
+# others have shown that lesions are photographed again.
+_FAILURES, _MORE_FAILURES, _MANY = 2, 5, 0.25
 _FEWEST_KEYPOINTS, _FEWEST_FOR_LIKENESS = 12, 6
 _LARGEST_ALIKE = 40  # pictures in a group that features alone may make
 _LEAST_SHARE = 0.01
@@ -63,7 +65,8 @@ def search(
         for picture, by_votes, by_features in zip(pictures, voted, alike, strict=True):
             forest.join_aligned(picture, by_votes.tolist())
             forest.join_aligned(picture, by_features)
-        forest.join_alike(dict(zip(pictures, alike, strict=True)))
+        if likeness:
+            forest.join_alike(dict(zip(pictures, alike, strict=True)), likeness)
         yield [gallery.contents[picture] for picture in pictures], forest.take_joins()
 
 
@@ -83,6 +86,7 @@ class _Forest:
         self.rephotographed = np.zeros(len(places), bool)
         self.failed: set[tuple[int, int]] = set()
         self.joins: list[Join] = []
+        self.searches = self.alignments = 0
         place = dict(zip(gallery.contents, places, strict=True))
         for join in known:
             if join.first in place and join.second in place:
@@ -105,6 +109,8 @@ class _Forest:
 
     def join_aligned(self, picture: int, candidates: Iterable[int]) -> None:
         sketches, failures = self.gallery.sketches, 0
+        keen = self.rephotographed[picture] or self.alignments > _MANY * self.searches
+        self.searches += 1
         for other in candidates:
             if self.confirmed.connected(picture, other):
                 continue
@@ -113,11 +119,12 @@ class _Forest:
                 self._join(picture, other, "copy" if score >= COPY else "aligned", score)
                 continue
             self.failed.add(pair)
-            if (failures := failures + 1) == _FAILURES:
+            if (failures := failures + 1) == (_MORE_FAILURES if keen else _FAILURES):
                 return
 
-    def join_alike(self, candidates: dict[int, dict[int, float]]) -> None:
-        """Each picture proposes its likest one outside its own group."""
+    def join_alike(self, candidates: dict[int, dict[int, float]], likeness: Likeness) -> None:
+        """Each picture proposes its likest one outside its own group. Their groups must be alike
+        as wholes too, since two pictures can be alike only in a flaw that they share."""
         now, past = self.rephotographed[list(candidates)], self.rephotographed.mean()
         least = least_likeness((now.sum() + _WEIGHT_OF_PAST * past) / (len(now) + _WEIGHT_OF_PAST))
         proposals = []
@@ -127,12 +134,16 @@ class _Forest:
                 proposals.append((scores[other], picture, other))
         for score, one, other in sorted(proposals, reverse=True):
             size = self.all.subset_size(one) + self.all.subset_size(other)
-            if size <= _LARGEST_ALIKE and not self.all.connected(one, other):
+            if size > _LARGEST_ALIKE or self.all.connected(one, other):
+                continue
+            whole = likeness.between(self.all.subset(one), self.all.subset(other))
+            if score + whole - likeness.between([one], [other]) >= least:
                 self._join(one, other, "alike", score)
 
     def _join(self, one: int, other: int, kind: Kind, score: float) -> None:
         first, second = sorted(self.gallery.contents[n] for n in (one, other))
         self.joins.append(Join(first, second, kind, round(score, 3)))
+        self.alignments += 2 * (kind == "aligned")  # a picture is searched by votes and by features
         self._connect(one, other, kind)
 
     def _connect(self, one: int, other: int, kind: Kind) -> None:

@@ -10,8 +10,8 @@ from lesion_core.imaging.sketch import mirrored, texture_of
 COPY = 0.65  # two photographs of a lesion seldom agree as well as this
 _FEWEST_MATCHES, _MOST_MATCHES, _ENOUGH_FOR_SHEAR = 4, 40, 8
 _LEAST_OVERLAP, _MOST_ZOOM = 900, 4  # pixels of a texture; times
-# Chance agreement falls with the root of the overlap, to a floor that all skin shares.
-_CHANCE, _LEAST_AGREEMENT = 16, 0.2
+# The least correlation: a floor that all skin shares, and a multiple of chance at that overlap.
+_RIGID, _STRETCHED, _WORTH_STRETCHING = (0.2, 16), (0.12, 11), 0.05
 # Dust on a sensor and a watermark agree where they are. Two photographs never line up so exactly.
 _UNMOVED, _LEAST_UNMOVED = 3, 0.5
 _WINDOW = 5, 5  # small, so that a sharp border, which any two lesions share, touches few
@@ -85,12 +85,32 @@ def _correlation(one: np.ndarray, other: np.ndarray, move: np.ndarray) -> float:
     if (overlap := int(skin.sum())) < _LEAST_OVERLAP:
         return 0
     smooth = cv2.GaussianBlur(one.astype(np.float32), (0, 0), 0.5 * (zoom**-2 - 1) ** 0.5 + 0.01)
-    a, b = (
-        (cv2.GaussianBlur(texture, (0, 0), 0.6) - cv2.blur(texture, (5, 5))) * skin
-        for texture in (cv2.warpAffine(smooth, move, size), other.astype(np.float32))
-    )
+    laid, below = cv2.warpAffine(smooth, move, size), other.astype(np.float32)
+    found, chance = float(np.median(_correlations(laid, below, skin))), overlap**-0.5
+    if (np.abs(move - np.eye(2, 3)) @ (*size, 1)).max() < _UNMOVED:
+        return found * (found > _LEAST_UNMOVED)
+    if found > max(_RIGID[0], _RIGID[1] * chance):
+        return found
+    if found < _WORTH_STRETCHING:
+        return 0
+    # Stretching can fit any border, so now most of the overlap must agree, and not just half.
+    stretched = np.percentile(_correlations(_stretched(laid, below, skin), below, skin), 30)
+    return found if stretched > max(_STRETCHED[0], _STRETCHED[1] * chance) else 0
+
+
+def _stretched(one: np.ndarray, other: np.ndarray, skin: np.ndarray) -> np.ndarray:
+    """Skin gives under a dermatoscope. A smooth optical flow takes up the few pixels that is."""
+    target, source = (40 * _band(texture, 1.1, 11) * skin + 128 for texture in (other, one))
+    flow = cv2.calcOpticalFlowFarneback(target, source, np.empty(0), 0.5, 0, 21, 3, 5, 1.2, 0)
+    rows, columns = np.indices(other.shape, np.float32)
+    return cv2.remap(one, columns + flow[..., 0], rows + flow[..., 1], cv2.INTER_LINEAR)
+
+
+def _correlations(one: np.ndarray, other: np.ndarray, skin: np.ndarray) -> np.ndarray:
+    a, b = (_band(texture, 0.6, 5) * skin for texture in (one, other))
     ab, aa, bb = (cv2.blur(x, _WINDOW)[::2, ::2][skin[::2, ::2]] for x in (a * b, a * a, b * b))
-    found = float(np.median(ab / np.sqrt(np.abs(aa * bb) + 1e-3)))
-    unmoved = (np.abs(move - np.eye(2, 3)) @ (*size, 1)).max() < _UNMOVED
-    least = max(_LEAST_UNMOVED if unmoved else _LEAST_AGREEMENT, _CHANCE / overlap**0.5)
-    return found if found > least else 0
+    return ab / np.sqrt(np.abs(aa * bb) + 1e-3)
+
+
+def _band(texture: np.ndarray, finest: float, coarsest: int) -> np.ndarray:
+    return cv2.GaussianBlur(texture, (0, 0), finest) - cv2.blur(texture, (coarsest, coarsest))
