@@ -15,7 +15,9 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 
-from lesion_core.evaluation.metrics import ClusterBootstrap, estimate, mean_of_classes, measure
+from lesion_core.evaluation.comparisons import compare as paired
+from lesion_core.evaluation.intervals import ClusterBootstrap
+from lesion_core.evaluation.metrics import measure
 from lesion_core.learning import balance
 from lesion_core.learning.classifiers import fit_classifier
 from lesion_core.learning.maths import softmax
@@ -91,15 +93,20 @@ def compare(*workspaces: str) -> None:
     every = list(map(Features, workspaces))
     folds = Folds(every[0].rows)
     for name in every[0].names:
-        means = []
+        decisions = []
         for workspace, features in zip(workspaces, every, strict=True):
             assert features.rows["image"].equals(folds.rows["image"])
             scores = folds.scores([folds.reduced(features.numpy(name))])
             folds.show(f"{name} in {workspace}", scores)
-            recalls = folds.draws.recalls(folds.truth, scores.argmax(1), len(folds.classes))
-            means.append(mean_of_classes(recalls))
-            change = estimate(100 * (means[-1] - means[0]))
-            print("  {value:+.2f} points ({low:+.2f} to {high:+.2f})".format(**dict(change)))
+            decisions.append(scores.argmax(1))
+            (change,) = paired(
+                folds.truth, {"new": decisions[-1], "first": decisions[0]}, folds.draws
+            )
+            print(
+                "  {:+.2f} points ({:+.2f} to {:+.2f})".format(
+                    *100 * np.array([change.difference, *change.interval])
+                )
+            )
 
 
 def unknown(workspace: str) -> None:

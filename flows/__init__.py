@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     Locations = Location | Iterable[Location]
 
-__all__ = ["dask_array", "extract", "run", "train"]
+__all__ = ["crossval", "dask_array", "extract", "run", "train"]
 
 
 def run(
@@ -35,6 +35,7 @@ def run(
     classifier: Any = None,
     paper_protocol: bool | None = None,
     refit: bool | None = None,
+    slices: Iterable[str] = (),
     relearn: bool = False,
     workers: int | None = None,
     scheduler: str | Client | None = None,
@@ -74,6 +75,8 @@ def run(
         Also run the recipe's paper protocol, which leaks, as a comparison.
     refit
         After evaluating, train the chosen system again on all labelled lesions.
+    slices
+        Columns of the tables to give figures by.
     relearn
         Train the pinned networks again.
     workers
@@ -98,13 +101,16 @@ def run(
     >>> result = lesionflow.run("images", labels="labels.csv", workspace="study")
     >>> print(result["headline"])
     """
-    options = dict(locals())
+    return _update(**locals())
+
+
+def _update(workspace: Location, dry_run: bool = False, **options: Any) -> dict[str, Any]:
     from lesion_core.pipeline.request import Request
     from lesion_flows import update
     from lesion_tasks.compute import Compute
 
-    compute = Compute.of(*map(options.pop, ("workers", "scheduler", "cluster")))
-    del options["workspace"], options["dry_run"]
+    where = (options.pop(name, None) for name in ("workers", "scheduler", "cluster"))
+    compute = Compute.of(*where)
     request = Request.of(**options)
     return (
         update.dry_run(workspace, request)
@@ -151,6 +157,41 @@ def train(*, workspace: Location, **options: Any) -> dict[str, Any]:
     >>> lesionflow.train(workspace="study", settings={"split.seed": 1})["headline"]
     """
     return run(workspace=workspace, goal="train", **options)
+
+
+def crossval(
+    images: Locations = (),
+    *,
+    workspace: Location,
+    folds: int | None = None,
+    by: str | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Cross-validate and compare the recipe's systems, as `lesion crossval` does.
+
+    No model is made, and the workspace keeps its recipe. Several `encoders` are compared with each
+    other, and with all of them fused.
+
+    Parameters
+    ----------
+    folds
+        The number of folds; five by default. They are stratified, and never divide a group.
+    by
+        In place of `folds`: a column of the tables, each of whose values is held out in turn.
+    images, workspace, **options
+        As for `run`. Without `images`, it does not look for new ones.
+
+    Returns
+    -------
+    dict
+        What `--json` prints: `headline`, `systems`, `comparisons`, `folds`, and the paths `report`
+        and `predictions`, among others.
+
+    Examples
+    --------
+    >>> lesionflow.crossval(workspace="study", by="source")["systems"]
+    """
+    return _update(workspace, images=images, goal="crossval", folds=folds, by=by, **options)
 
 
 def dask_array(features: Features, name: str | None = None) -> Any:

@@ -44,7 +44,9 @@ class Pipeline:
         return stages.publish_results(self.snapshot, self.goal, outcome, self.tally)
 
     def _learn(self) -> Outcome:
-        study = stages.split(self._timed("Group", stages.group, self.snapshot))
+        study = stages.split(
+            self._timed("Group", stages.group, self.snapshot), self.plan.request.folding
+        )
         relearn, cluster = self.plan.request.relearn, self.cluster
         self._train_networks("edges", study.edge_tasks(relearn))
         self._train_networks("networks", study.network_tasks(relearn))

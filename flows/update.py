@@ -57,7 +57,7 @@ def without_work(plan: Plan) -> RunResult:
     """Finish a run that needs no cluster."""
     outcome = plan.last or Outcome()
     if not outcome and plan.trains:
-        from lesion_core.pipeline.reporting import conclude
+        from lesion_core.pipeline.conclusion import conclude
 
         outcome = conclude(plan.study, unattended=False)
     return finish(plan.snapshot, plan.request.goal, outcome, Tally())
@@ -70,7 +70,11 @@ def cluster_for(plan: Plan, compute: Compute) -> Cluster:
     if plan.trains:
         # Dask limits its workers' threads in our own environment, which BLAS reads as it loads.
         importlib.import_module("scipy.linalg")
-    reads = [] if goal == "train" else snapshot.collection.setup.sources[:20]
+    reads = (
+        []
+        if goal in ("train", "crossval") and not plan.request.images
+        else snapshot.collection.setup.sources[:20]
+    )
     locations = [snapshot.workspace.url_of(MARKER), *(place.url for place in reads)]
     # A handful of images does not repay starting a worker on every core.
     return Cluster(compute, locations, -(-images // 16) if goal == "extract" else None)

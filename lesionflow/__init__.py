@@ -12,18 +12,19 @@ if sys.platform != "win32":  # there it refuses to load, which the command must 
 
 if TYPE_CHECKING:
     from lesion_core.errors import LesionError
-    from lesion_core.use.evaluation import evaluate
+    from lesion_core.pipeline.evaluate import evaluate
     from lesion_core.use.export import Features, load_features
     from lesion_core.use.model import Model
     from lesion_core.use.prediction import Predictions, predict
     from lesion_core.use.segmentation import segment
-    from lesion_flows import dask_array, extract, run, train
+    from lesion_flows import crossval, dask_array, extract, run, train
 
 __all__ = [
     "Features",
     "LesionError",
     "Model",
     "Predictions",
+    "crossval",
     "dask_array",
     "evaluate",
     "extract",
@@ -36,12 +37,12 @@ __all__ = [
 _MODULES = {
     "lesion_core": ["__version__"],
     "lesion_core.errors": ["LesionError"],
-    "lesion_core.use.evaluation": ["evaluate"],
+    "lesion_core.pipeline.evaluate": ["evaluate"],
     "lesion_core.use.export": ["Features", "load_features"],
     "lesion_core.use.model": ["Model"],
     "lesion_core.use.prediction": ["Predictions", "predict"],
     "lesion_core.use.segmentation": ["segment"],
-    "lesion_flows": ["dask_array", "extract", "run", "train"],
+    "lesion_flows": ["crossval", "dask_array", "extract", "run", "train"],
 }
 
 

@@ -24,6 +24,7 @@ from lesion_core.machine.gpus import gpus
 from lesion_core.pipeline.duration import estimate_duration, in_words, training_cost
 from lesion_core.pipeline.outcome import Outcome, RunResult, Tally, finish
 from lesion_core.pipeline.plan import Plan
+from lesion_core.pipeline.request import Folding
 from lesion_core.store.workspace import Workspace
 from lesion_core.use.snapshot import Snapshot
 from lesion_tasks.cluster import Cluster
@@ -95,7 +96,7 @@ def announce(plan: Plan, cluster: Cluster) -> None:
     if (duration := estimate_duration(plan)).seconds() < _WORTH_AN_ESTIMATE:
         return  # without starting a cluster to ask for its size
     if (seconds := duration.seconds(*cluster.cores_and_gpus())) >= _WORTH_AN_ESTIMATE:
-        log.info("Estimate: roughly %s for the images and networks.", in_words(seconds))
+        log.info("Estimate: roughly %s.", in_words(seconds))
 
 
 @stage("Extract")
@@ -127,11 +128,11 @@ def group(snapshot: Snapshot) -> "Pictures":
 
 
 @stage("Split")
-def split(pictures: "Pictures") -> "Study":
+def split(pictures: "Pictures", folding: Folding | None) -> "Study":
     """Split the groups, and record their roles for good."""
     from lesion_core.pipeline.study import Study
 
-    study = Study.of(pictures)
+    study = Study.of(pictures, folding)
     study.ledger.record(study.split)
     return study
 
@@ -151,20 +152,25 @@ def reduce(experiments: Sequence["Experiment"], cluster: Cluster) -> None:
     from lesion_core.learning.reductions import share
     from lesion_core.learning.systems import shared_reductions
 
-    calls = [(alike, e.rows) for e in experiments for alike in shared_reductions(e)]
+    parts = [part for e in experiments for part in (e, *e.inner) if not part.is_scored()]
+    calls = [(alike, part.rows) for part in parts for alike in shared_reductions(part)]
     _map(cluster, "Reduce", share, calls)
 
 
 @stage("Train")
 def train(experiments: Sequence["Experiment"], cluster: Cluster) -> list[dict[str, "Assessed"]]:
     """Fit and score every system of every experiment, side by side."""
-    from lesion_core.evaluation.assessment import train_and_assess, with_ensembles
+    from lesion_core.evaluation.assessment import assess
     from lesion_core.learning.reductions import unshare
+    from lesion_core.learning.systems import score_system
 
-    calls = [(experiment, system) for experiment in experiments for system in experiment.systems]
-    results = iter(_map(cluster, "Train", train_and_assess, calls))
+    calls = [(part, s) for e in experiments for s in e.systems for part in (e, *e.inner)]
+    scored = iter(_map(cluster, "Train", score_system, calls))
     unshare(Workspace(experiments[0].workspace))
-    return [with_ensembles(e, {s.title: next(results) for s in e.systems}) for e in experiments]
+    return [
+        assess(e, {s.title: [next(scored) for _ in (e, *e.inner)] for s in e.systems})
+        for e in experiments
+    ]
 
 
 @stage("Refit")
@@ -180,20 +186,19 @@ def refit(experiment: "Experiment", assessed: dict[str, "Assessed"], cluster: Cl
 def save(
     study: "Study", assessed: list[dict[str, "Assessed"]], seconds: dict[str, dict[str, float]]
 ) -> None:
-    """Save the chosen system as a model, and write its report."""
-    from lesion_core.pipeline.models import make_model
-    from lesion_core.pipeline.reporting import make_report
-    from lesion_core.report.public import write_report
+    """Write the report. Unless this is a cross-validation, save the chosen system as a model."""
+    from lesion_core.pipeline import models, reporting
 
+    if study.folds:
+        return reporting.report_folds(study, assessed)
     for dataset in filter(None, [study.dataset, study.refit]):
-        make_model(study, dataset, assessed[0])
-    report = make_report(study, assessed, seconds)
-    write_report(study.snapshot.workspace.reports / report.model, report)
+        models.make_model(study, dataset, assessed[0])
+    return reporting.report_run(study, assessed, seconds)
 
 
 @stage("Promote")
 def promote(study: "Study", unattended: bool) -> Outcome:
-    from lesion_core.pipeline.reporting import conclude
+    from lesion_core.pipeline.conclusion import conclude
 
     return conclude(study, unattended)
 

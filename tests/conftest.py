@@ -83,15 +83,15 @@ def run(prefect_server, dask_cluster, recipe):
 
     import lesion_flows
 
-    def call(*images, **options):
+    def connected(*images, call=lesion_flows.run, **options):
         with (
             pytest.MonkeyPatch.context() as patch,
             temporary_settings({PREFECT_API_AUTH_STRING: prefect_server.auth}),
         ):
             patch.setenv("PREFECT_API_URL", prefect_server.api)
-            return lesion_flows.run(images, **{"scheduler": dask_cluster} | options)
+            return call(images, **{"scheduler": dask_cluster} | options)
 
-    return call
+    return connected
 
 
 @pytest.fixture(scope="session")

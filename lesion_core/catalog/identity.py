@@ -10,7 +10,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -126,6 +126,7 @@ def with_groups(images: pd.DataFrame, joins: Sequence[Join] = ()) -> pd.DataFram
 
     An image's keys include the contents that it is joined to, so it inherits the past of a copy
     that has been deleted. `joined_by` is the least sure evidence that its group needs.
+    `lesion` and `patient` are added for counting: without an id, joined pictures are one lesion.
     """
     import pandas as pd
     from scipy.sparse import coo_array
@@ -149,10 +150,13 @@ def with_groups(images: pd.DataFrame, joins: Sequence[Join] = ()) -> pd.DataFram
     edges, used = nodes[len(ids) :].reshape(-1, 2), 0
     components = pd.Series(np.arange(len(ids)))
     joined_by = np.where(images["links"].map(len) > 0, "ids", "nothing").astype(object)
+
+    def connected(edges: np.ndarray) -> np.ndarray:
+        graph = coo_array((np.ones(len(edges), bool), tuple(edges.T)), shape=(len(distinct),) * 2)
+        return connected_components(graph, directed=False)[1][: len(ids)]
+
     for name, pairs in evidence.items():
-        first, second = edges[: (used := used + len(pairs))].T
-        graph = coo_array((np.ones(used, bool), (first, second)), shape=(len(distinct),) * 2)
-        larger = connected_components(graph, directed=False)[1][: len(ids)]
+        larger = connected(edges[: (used := used + len(pairs))])
         joined_by[components.groupby(larger).transform("nunique") > 1] = name
         components = pd.Series(larger)
     names: dict[int, str] = {}
@@ -164,7 +168,24 @@ def with_groups(images: pd.DataFrame, joins: Sequence[Join] = ()) -> pd.DataFram
             (c, *keys, *partners.get(c, ())) for c, keys in zip(contents, ids, strict=True)
         ],
         joined_by=joined_by,
+        lesion=[
+            _id_of(links, "lesion") or f"pictures:{number}"
+            for links, number in zip(
+                images["links"], connected(edges[len(evidence["ids"]) :]), strict=True
+            )
+        ],
+        patient=[_id_of(links, "patient") for links in images["links"]],
     )
+
+
+def count(rows: pd.DataFrame) -> dict[str, Any]:
+    """The images, lesions, patients and groups. Patients are None if no row has a patient id."""
+    return {
+        "images": len(rows),
+        "lesions": rows["lesion"].nunique(),
+        "patients": len(set(rows["patient"]) - {""}) or None,
+        "groups": rows["group"].nunique(),
+    }
 
 
 def count_groups(rows: pd.DataFrame) -> dict[str, int]:
@@ -364,6 +385,11 @@ def _by_role(split: pd.DataFrame, keys: Iterable[Iterable[str]]) -> dict[str, li
     for role, row in zip(split["role"], keys, strict=True):
         found[role].update(row)
     return {role: sorted(found[role]) for role in FITTING_ROLES}
+
+
+def _id_of(links: Iterable[str], kind: str) -> str:
+    """Of an id's spellings, the one without leading zeros."""
+    return min((link for link in links if link.startswith(f"{kind}:")), key=len, default="")
 
 
 def _keys_of(links: Iterable[str], kind: str) -> list[str]:

@@ -10,13 +10,14 @@ from typing import Any
 
 import pandas as pd
 
-from lesion_core.catalog import frames
+from lesion_core.catalog import frames, values
+from lesion_core.catalog.cells import Sheet, heading
 from lesion_core.catalog.collection import table_bytes
 from lesion_core.catalog.folders import folder_labels, folder_split, unknown_classes
 from lesion_core.catalog.identity import links_of, numbered_by_patient
 from lesion_core.catalog.listing import File, existing, ids_of
 from lesion_core.catalog.matching import Matcher
-from lesion_core.catalog.tables import Table, read_table
+from lesion_core.catalog.tables import Table, one_spelling, read_table
 from lesion_core.catalog.vocabulary import split_name
 from lesion_core.errors import LesionError
 from lesion_core.store.folder import Folder
@@ -38,6 +39,30 @@ class Catalog:
     images: pd.DataFrame
     notes: list[str] = field(default_factory=list)
     unlinked: str = ""  # the missing table of lesion ids, without which training would leak
+    # For each table, its cells and the indices of the images that each row is about.
+    sheets: list[tuple[Sheet, list[list[int]]]] = field(default_factory=list)
+
+    @property
+    def headings(self) -> list[str]:
+        return list(
+            dict.fromkeys(title for sheet, _ in self.sheets for title in sheet.header if title)
+        )
+
+    def column(self, name: str) -> pd.Series:
+        """Any column of the tables, as text for each image. A later table's cell wins."""
+        if (kind := heading(name)) in ("source", "sex", "site"):
+            return self.images[kind].rename(name)
+        cells, found = [""] * len(self.images), False
+        for sheet, matches in self.sheets:
+            if (place := sheet.find([kind])) is not None:
+                found = True
+                for text, indices in zip(sheet.read(place, values.category), matches, strict=True):
+                    for index in indices if text else ():
+                        cells[index] = text
+        if not found:
+            allowed = ", ".join(dict.fromkeys([*self.headings[:50], "source", "sex", "site"]))
+            raise LesionError(f"No table has a column {name!r}. Allowed: {allowed}")
+        return pd.Series(one_spelling(cells), self.images.index, name=name)
 
 
 def parse_tables(tables: dict[str, bytes]) -> dict[str, Table]:
@@ -77,7 +102,7 @@ def join(
     ages = [math.nan] * len(files)
     links: list[set[str]] = [set() for _ in files]
     origins: dict[tuple[str, int], str] = {}
-    matcher, notes = Matcher(files), []
+    matcher, notes, sheets = Matcher(files), [], []
     needs_ids: dict[int, str] = {}
     has_ids: set[int] = set()
     beside_table: set[int] = set()  # labelled by a table in their own split's folder
@@ -92,6 +117,10 @@ def join(
                 "each lesion an id of its own."
             )
         matches = matcher.match(table.rows["image"].tolist(), table.rows["key"].tolist())
+        sure = [
+            found if len(found) < 2 or matcher.is_one_picture(found) else [] for found in matches
+        ]
+        sheets.append((table.sheet, sure))
         rows = _records(table.rows[[bool(indices) for indices in matches]]) if matches else []
         for row, indices in zip(rows, filter(None, matches), strict=True):
             for index in indices:
@@ -166,7 +195,7 @@ def join(
     )
     images["source"] = _sources(images, files)
     unlinked = next((where for index, where in needs_ids.items() if index not in has_ids), "")
-    return Catalog(images, notes, unlinked)
+    return Catalog(images, notes, unlinked, sheets)
 
 
 def _records(rows: pd.DataFrame) -> list[dict[str, Any]]:

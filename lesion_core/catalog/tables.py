@@ -72,6 +72,7 @@ class Table(NamedTuple):
     has: frozenset[str]
     companion: str | None
     held_out: bool
+    sheet: Sheet
 
 
 def read_table(data: bytes, name: str) -> Table:
@@ -96,15 +97,15 @@ def read_table(data: bytes, name: str) -> Table:
         pairs = zip(sheet.read(special, values.site), found["site"], strict=True)
         found["site"] = [general if fine in ("", "other") else fine for fine, general in pairs]
     for kind in found.keys() & {"label", "lesion", "patient", "source"}:
-        found[kind] = _one_spelling(found[kind])
+        found[kind] = one_spelling(found[kind])
 
     rows = pd.DataFrame({key: found.get(key, math.nan if key == "age" else "") for key in COLUMNS})
     grouped = any(found.get("lesion", ()))
     companion = None if grouped else _companion(sheet, found["key"])
-    return Table(rows, frozenset(found), companion, _is_held_out(sheet, rows, companion))
+    return Table(rows, frozenset(found), companion, _is_held_out(sheet, rows, companion), sheet)
 
 
-def _one_spelling(names: list[str]) -> list[str]:
+def one_spelling(names: list[str]) -> list[str]:
     """Give names that differ only in case their commonest spelling, whatever the row order."""
     counts = Counter(names)
     chosen = {name.casefold(): name for name in sorted(sorted(counts), key=counts.__getitem__)}

@@ -57,6 +57,12 @@ def name(text: str) -> str:
     return unicodedata.normalize("NFC", " ".join(identifier(text).split()))
 
 
+def category(text: str) -> str:
+    """Parse a cell of any other column. A spreadsheet may have turned 3 into 3.0."""
+    whole = _WHOLE.fullmatch(text)
+    return "" if is_missing(text) else whole[1] if whole else " ".join(text.split())
+
+
 def label(text: str) -> str:
     return class_name(text if text.upper() == "UNK" else name(text))
 

@@ -1,134 +1,148 @@
 """Scoring systems on held-out lesions: every system briefly, and the chosen one in depth."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from lesion_core.evaluation import results
-from lesion_core.evaluation.metrics import (
-    ClusterBootstrap,
-    curves,
-    estimate,
-    mean_of_classes,
-    measure,
-)
+from lesion_core.evaluation.intervals import ClusterBootstrap, estimate, mean_of_classes
+from lesion_core.evaluation.metrics import curves, measure
+from lesion_core.evaluation.slices import Slices, by_slice
 from lesion_core.evaluation.words import FEWEST_LESIONS
-from lesion_core.learning.calibration import fit_rule
+from lesion_core.learning.calibration import Tuning, fit_rule
 from lesion_core.learning.dataset import Dataset, with_targets
 from lesion_core.learning.decision import Answer, DecisionRule, patient_details
 from lesion_core.learning.maths import balanced_accuracy, balanced_loss
-from lesion_core.learning.systems import Experiment, Scored, score_system
+from lesion_core.learning.systems import Experiment, Scored
 from lesion_core.recipes.schema import System
 
 
-class Assessed(NamedTuple):
-    scores: np.ndarray  # validation rows, then test rows
+class Answers(NamedTuple):
+    alone: Answer
+    informed: Answer  # with whatever age, sex and site the rows have
+
+    @classmethod
+    def of(cls, rule: DecisionRule, scores: np.ndarray, rows: pd.DataFrame) -> "Answers":
+        return cls(rule.answer(scores), rule.answer(scores, patient_details(rows)))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Answers"]) -> "Answers":
+        def join(answers: Sequence[Answer]) -> Answer:
+            columns = zip(*answers, strict=True)
+            return Answer._make(None if c[0] is None else np.concatenate(c) for c in columns)
+
+        return cls(*map(join, zip(*parts, strict=True)))
+
+
+@dataclass(frozen=True)
+class Assessed:
+    """A system with its decision rule. `scored` has the test rows only."""
+
+    experiment: Experiment
+    system: System
+    scored: Scored
+    tuning_scores: np.ndarray
     rule: DecisionRule
-    result: results.SystemResult
-    milliseconds: dict[str, float]
+    validation: results.Validation
+
+    @cached_property
+    def answers(self) -> Answers:
+        return Answers.of(self.rule, self.scored.scores, self.experiment.dataset.part("test"))
+
+    @cached_property
+    def result(self) -> results.SystemResult:
+        dataset, recipe, scored = self.experiment.dataset, self.experiment.recipe, self.scored
+        draws = ClusterBootstrap((test := dataset.part("test"))["group"])
+        metrics = measure(dataset.targets(test), *self.answers.alone[:2], dataset.classes, draws)
+        steps = scored.steps if scored.steps[1:] else []
+        if steps and dataset.paper and recipe.paper.score_steps_apart:
+            metrics = metrics.replace(balanced_accuracy=_last_step_recall(dataset, steps, draws))
+        return results.SystemResult(
+            name=self.system.title,
+            validation=self.validation,
+            test=metrics,
+            steps=_by_step(dataset, steps) if steps else [],
+            features=scored.widths,
+            milliseconds=sum(scored.milliseconds.values()),
+            published=self.system.published,
+            notes=scored.notes,
+        )
 
 
-def train_and_assess(experiment: Experiment, system: System, threads: int = 1) -> Assessed:
-    return _assess(experiment, system, score_system(experiment, system, threads))
+def assess(experiment: Experiment, scored: Mapping[str, Sequence[Scored]]) -> dict[str, Assessed]:
+    """Calibrate each system, and add the ensembles, which average their members' scores.
 
+    `scored` has, by title, a system's scores in the experiment and then in each inner fold.
+    """
+    dataset, recipe, every = experiment.dataset, experiment.recipe, dict[str, Assessed]()
+    tuning, first = Tuning(dataset, [e.dataset for e in experiment.inner]), len(dataset.tuning)
 
-def with_ensembles(experiment: Experiment, fitted: dict[str, Assessed]) -> dict[str, Assessed]:
-    """Add the recipe's ensembles, which average their members' scores, in the recipe's order."""
-    recipe, every = experiment.recipe, dict(fitted)
+    def add(system: System, test: Scored, scores: np.ndarray) -> None:
+        adjusted = (rule := fit_rule(tuning, recipe, scores)).adjusted(scores)
+        known = tuning.known if tuning.known.any() else ~tuning.known
+        validation = results.Validation(
+            balanced_accuracy=balanced_accuracy(tuning.truth, adjusted.argmax(1)),
+            balanced_loss=balanced_loss(tuning.truth[known], adjusted[known]),
+        )
+        every[system.title] = Assessed(experiment, system, test, scores, rule, validation)
+
+    for system in experiment.systems:
+        own, *inner = scored[system.title]
+        test = own._replace(scores=own.scores[first:], steps=[s[first:] for s in own.steps])
+        add(system, test, np.concatenate([own.scores[:first], *(fold.scores for fold in inner)]))
     for system in recipe.systems:
         if system.classifier == "ensemble":
-            members = [fitted[title] for title in recipe.members_of(system)]
-            scores = np.mean([m.rule.inverse_temperature * m.scores for m in members], axis=0)
-            spent = {part: ms for member in members for part, ms in member.milliseconds.items()}
-            every[system.title] = _assess(experiment, system, Scored(scores, [], [], [], spent))
+            members = [every[title] for title in recipe.members_of(system)]
+            weights = [member.rule.inverse_temperature / len(members) for member in members]
+            spent = {part: ms for m in members for part, ms in m.scored.milliseconds.items()}
+            scores = np.tensordot(weights, [member.scored.scores for member in members], 1)
+            tuned = np.tensordot(weights, [member.tuning_scores for member in members], 1)
+            add(system, Scored(scores, [], [], [], spent), tuned)
     return {system.title: every[system.title] for system in recipe.systems}
 
 
 def ranked(systems: dict[str, Assessed]) -> list[Assessed]:
-    """Best first, by balanced log loss on the validation lesions. The first is the chosen one."""
-    return sorted(systems.values(), key=lambda system: system.result.validation.balanced_loss)
-
-
-def _assess(experiment: Experiment, system: System, scored: Scored) -> Assessed:
-    dataset, recipe = experiment.dataset, experiment.recipe
-    validation, test = dataset.part("validation"), dataset.part("test")
-    validation_scores, test_scores = np.split(scored.scores, [len(validation)])
-    rule, draws = fit_rule(dataset, recipe, validation_scores), ClusterBootstrap(test["group"])
-    truth, adjusted = dataset.targets(validation), rule.adjusted(validation_scores)
-    metrics = measure(dataset.targets(test), *rule.answer(test_scores)[:2], dataset.classes, draws)
-    steps = [scores[len(validation) :] for scores in scored.steps] if scored.steps[1:] else []
-    if steps and dataset.paper and recipe.paper.score_steps_apart:
-        metrics = metrics.replace(balanced_accuracy=_last_step_recall(dataset, steps, draws))
-    result = results.SystemResult(
-        name=system.title,
-        validation=results.Validation(
-            balanced_accuracy=balanced_accuracy(truth, adjusted.argmax(1)),
-            balanced_loss=balanced_loss(truth, adjusted),
-        ),
-        test=metrics,
-        steps=_by_step(dataset, steps) if steps else [],
-        features=scored.widths,
-        milliseconds=sum(scored.milliseconds.values()),
-        published=system.published,
-        notes=scored.notes,
-    )
-    return Assessed(scored.scores, rule, result, scored.milliseconds)
+    """Best first, by balanced log loss on the tuning rows. The first is the chosen one."""
+    return sorted(systems.values(), key=lambda system: system.validation.balanced_loss)
 
 
 def in_depth(
-    rows: pd.DataFrame, classes: list[str], rule: DecisionRule, scores: np.ndarray
+    rows: pd.DataFrame, classes: list[str], referred: list[int], answers: Answers, slices: Slices
 ) -> results.Evaluation:
-    """`rows` has the columns label, group, age, sex, site and source."""
+    """`rows` has the columns label, group, lesion, age, sex and site, and the slices' index."""
     truth, draws = pd.Index(classes).get_indexer(rows["label"]), ClusterBootstrap(rows["group"])
-    details, alone = patient_details(rows), rule.answer(scores)
+    ill = np.isin(truth, referred) & (len(referred) < len(classes))
 
     def metrics(answer: Answer) -> results.Metrics:
         found = measure(truth, answer.decisions, answer.probabilities, classes, draws)
-        if answer.refer is None or len(rule.referred) == len(classes):
+        if answer.refer is None or len(referred) == len(classes):
             return found
-        ill = np.isin(truth, rule.referred)
         referral = results.Referral(
-            classes=[classes[index] for index in rule.referred],
+            classes=[classes[index] for index in referred],
             sensitivity=estimate(draws.share(answer.refer, ill)),
             specificity=estimate(draws.share(~answer.refer, ~ill)),
         )
         return found.replace(refer=referral)
 
-    informed = any((levels >= 0).any() for levels in details.values())
-    lesions = rows.groupby("label")["group"].nunique().reindex(classes, fill_value=0)
-    ages = pd.cut(
-        rows["age"], [-1, 39.9, 59.9, 200], labels=["under 40", "40 to 59", "60 and over"]
-    )
-    slices = {name: rows[name] for name in ("source", "sex", "site")}
-    slices["age"] = ages.astype(object).fillna("")
+    lesions = rows.groupby("label")["lesion"].nunique().reindex(classes, fill_value=0)
     return results.Evaluation(
-        test=metrics(alone),
-        with_details=metrics(rule.answer(scores, details)) if informed else None,
+        test=metrics(answers.alone),
+        with_details=metrics(answers.informed) if has_details(rows) else None,
         too_small=lesions[lesions < FEWEST_LESIONS].to_dict(),
-        slices={name: _by_slice(rows, slices[name], truth, alone.decisions) for name in slices},
-        curves=curves(truth, alone.probabilities, classes),
+        slices={
+            name: by_slice(rows, values.loc[rows.index], truth, answers.alone, ill)
+            for name, values in slices.items()
+        },
+        curves=curves(truth, answers.alone.probabilities, classes),
     )
 
 
-def _by_slice(
-    rows: pd.DataFrame, values: pd.Series, truth: np.ndarray, decisions: np.ndarray
-) -> dict[str, results.SliceMetrics]:
-    found = {}
-    for value in sorted(values[values != ""].value_counts().index[:30]):
-        inside = (values == value).to_numpy()
-        if (lesions := rows["group"][inside].nunique()) < FEWEST_LESIONS:
-            continue
-        draws = ClusterBootstrap(rows["group"][inside])
-        recalls = draws.recalls(truth[inside], decisions[inside], truth.max() + 1)
-        found[value] = results.SliceMetrics(
-            images=int(inside.sum()),
-            lesions=lesions,
-            classes=len(set(truth[inside])),
-            balanced_accuracy=estimate(mean_of_classes(recalls)),
-            accuracy=estimate(draws.share((truth == decisions)[inside], inside[inside])),
-        )
-    return found
+def has_details(rows: pd.DataFrame) -> bool:
+    return any((levels >= 0).any() for levels in patient_details(rows).values())
 
 
 def _by_step(dataset: Dataset, steps: list[np.ndarray]) -> list[results.StepMetrics]:

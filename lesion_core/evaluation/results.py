@@ -15,6 +15,9 @@ class Estimate(Record):
     high: float | None
 
 
+NOTHING = Estimate(value=None, low=None, high=None)
+
+
 class ClassMetrics(Record):
     images: int
     sensitivity: Estimate
@@ -52,11 +55,29 @@ class StepMetrics(Metrics):
 
 
 class SliceMetrics(Record):
+    """A slice that is `too_small` has counts, but no figures."""
+
     images: int
     lesions: int
     classes: int
     balanced_accuracy: Estimate
     accuracy: Estimate
+    # Reports of version 0.1 lack these.
+    referable_lesions: int = 0
+    referral_sensitivity: Estimate = NOTHING
+    too_small: bool = False
+
+
+class Comparison(Record):
+    """The balanced accuracy of `first` less that of `second`. The interval and `p` are corrected
+    for the number of comparisons."""
+
+    first: str
+    second: str
+    difference: float
+    interval: list[float]
+    p: float
+    within_noise: bool
 
 
 class Curves(Record):
@@ -66,6 +87,8 @@ class Curves(Record):
 
 
 class Validation(Record):
+    """On the rows that the system was calibrated on."""
+
     balanced_accuracy: float
     balanced_loss: float
 

@@ -1,4 +1,6 @@
-"""Fitting the decision rule. Only a few numbers are fitted, and only on validation rows."""
+"""Fitting the decision rule. Only a few numbers are fitted, on rows that the system did not see."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -8,18 +10,37 @@ from scipy.optimize import minimize, minimize_scalar
 from lesion_core.learning.dataset import Dataset
 from lesion_core.learning.decision import LEVELS, DecisionRule, evidence, patient_details
 from lesion_core.learning.maths import balanced_loss, log_softmax
-from lesion_core.learning.referral import referred_classes
+from lesion_core.learning.referral import fewest_for, referred_classes
 from lesion_core.recipes.schema import Recipe
 
 _USUAL_ADJUSTMENT, _PENALTY = 0.4, 2
 _PRIOR_LESIONS = 20  # the weight of the overall distribution in each class's
 
 
-def fit_rule(dataset: Dataset, recipe: Recipe, scores: np.ndarray) -> DecisionRule:
-    """`scores` are those of the validation rows."""
-    train, rows = dataset.part("train"), dataset.part("validation")
-    truth, details = dataset.targets(rows), patient_details(rows)
-    known = np.isin(truth, dataset.targets(train))  # no setting can help a class never trained on
+class Tuning:
+    """The rows that a dataset's systems are chosen and calibrated on: each inner fold's held-out
+    rows, or else the tuning rows."""
+
+    def __init__(self, dataset: Dataset, inner: Sequence[Dataset] = ()) -> None:
+        parts = [(fold.part("train"), fold.part("test")) for fold in inner]
+        parts = parts or [(dataset.part("train"), dataset.tuning)]
+        self.dataset, self.rows = dataset, pd.concat([held for _, held in parts])
+        self.truth = dataset.targets(self.rows)
+        # No setting can help a class that was never trained on.
+        self.known = np.concatenate([held["label"].isin(train["label"]) for train, held in parts])
+        self.log_ratios = _likelihood_ratios(dataset, dataset.part("train"))
+        self.evidence = np.concatenate(
+            [
+                evidence(_likelihood_ratios(dataset, train), patient_details(held))
+                for train, held in parts
+            ]
+        )
+
+
+def fit_rule(tuning: Tuning, recipe: Recipe, scores: np.ndarray) -> DecisionRule:
+    """`scores` are those of the tuning rows."""
+    dataset, rows, truth, known = tuning.dataset, tuning.rows, tuning.truth, tuning.known
+    train = dataset.part("train")
 
     def loss(values: np.ndarray) -> float:
         return balanced_loss(truth[known], values[known]) if known.any() else 0.0
@@ -36,8 +57,7 @@ def fit_rule(dataset: Dataset, recipe: Recipe, scores: np.ndarray) -> DecisionRu
 
     log_scale, adjustment = minimize(adjusted_loss, [0.0, 0.0], bounds=[(-3, 3), (0, 2)]).x
     adjusted = log_softmax(np.exp(log_scale) * scores - adjustment * prior)
-    log_ratios = _likelihood_ratios(dataset, train)
-    shift = evidence(log_ratios, details)
+    log_ratios, shift = tuning.log_ratios, tuning.evidence
     trust = minimize_scalar(
         lambda weight: loss(adjusted + weight * shift), bounds=(0, 1), options={"xatol": 1e-3}
     ).x
@@ -62,16 +82,25 @@ def fit_rule(dataset: Dataset, recipe: Recipe, scores: np.ndarray) -> DecisionRu
     )
     if not (ill := np.isin(truth, rule.referred)).any() or len(names) == len(dataset.classes):
         return rule
-    answers = (rule.answer(scores, given) for given in (None, details))
-    risks = (answer.probabilities[ill][:, rule.referred].sum(1) for answer in answers)
-    return rule.replace(thresholds=tuple(_threshold(r, recipe.refer.sensitivity) for r in risks))
+    # The second threshold serves only images that come with details, so it is set on those.
+    informed = ill & shift.any(1)
+    if rows["group"][informed].nunique() < fewest_for(recipe.refer.sensitivity):
+        informed = ill
+    thresholds = []
+    for among, given in ((ill, None), (informed, trust * shift)):
+        risks = rule.weighed(scores, given).probabilities[:, rule.referred].sum(1)
+        thresholds.append(_threshold(risks[among], rows["group"][among], recipe.refer.sensitivity))
+    return rule.replace(thresholds=tuple(thresholds))
 
 
-def _threshold(risks: np.ndarray, sensitivity: float) -> float:
-    """The conformal threshold: a new case falls below the k-th lowest of n risks with a chance of
-    k / (n + 1). With too few cases for any k it is 0, which refers everything."""
-    allowed = int((1 - sensitivity) * (len(risks) + 1) + 1e-9)
-    return float(np.sort(risks)[allowed - 1]) if allowed else 0.0
+def _threshold(risks: np.ndarray, groups: pd.Series, sensitivity: float) -> float:
+    """Conformal risk control over groups: the highest threshold that would miss few enough, if one
+    more group were missed whole. With too few groups for any it is 0, which refers everything."""
+    weights = 1 / groups.map(groups.value_counts()).to_numpy()
+    order = np.argsort(risks, kind="stable")
+    missed_below = np.cumsum(weights[order]) - weights[order]
+    allowed = missed_below + 1 <= (1 - sensitivity) * (weights.sum() + 1) + 1e-9
+    return float(risks[order][allowed].max(initial=0))
 
 
 def _likelihood_ratios(dataset: Dataset, train: pd.DataFrame) -> dict[str, np.ndarray]:

@@ -50,7 +50,9 @@ def fit_classifier(
     problem = Problem(train[0], targets, train[2], held_out_loss, seed, threads)
     fit = _FITTERS.get(system.classifier, _fit_estimator)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return complete(fit(problem, getattr(settings, system.classifier, system)))
+        return complete(
+            fit(problem, settings.of(system) if system.classifier in _FITTERS else system)
+        )
 
 
 def make_estimator(system: System) -> Any:

@@ -18,19 +18,50 @@ from lesion_core.store.results import Row
 
 MAX_CLASSES = 1000
 COLUMNS = ["content", "label", "group", "role", "age", "sex", "site", "source"]
+_NAMES = ("group", "lesion", "patient")
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """`rows` has the COLUMNS and `variant`, and nothing that names a file or a person."""
+    """`rows` has the COLUMNS and `variant`, and nothing that names a file or a person.
+
+    The system is chosen and calibrated on `inner` folds of the training rows, or else on the
+    `tuning` rows. The validation groups that are `reserved` shape nothing, and judge promotions.
+    """
 
     rows: pd.DataFrame
     classes: list[str]
     steps: list[Step]
     paper: bool = False  # split by a paper's own protocol, which leaks
+    inner: int = 0
+    reserved: frozenset[str] = frozenset()
+    fold: bool = False  # it is only scored, and no model is made of it
 
     def part(self, *roles: str) -> pd.DataFrame:
         return self.rows[self.rows["role"].isin(roles)]
+
+    @property
+    def tuning(self) -> pd.DataFrame:
+        rows = self.part("validation")
+        return rows[~rows["group"].isin(list(self.reserved))]
+
+    @property
+    def held(self) -> pd.DataFrame:
+        """The rows that a system is scored on."""
+        return pd.concat([self.tuning, self.part("test")])
+
+    @cached_property
+    def held_key(self) -> str:
+        return rows_key(self.held, ["content"])
+
+    def inner_folds(self, seed: int) -> list["Dataset"]:
+        """The training rows, with each fold in turn as the test rows."""
+        train = self.part("train")
+        numbers = deal(train, "label", max(self.inner, 1), seed)
+        roles = (np.where(numbers == fold, "test", "train") for fold in range(self.inner))
+        return [
+            Dataset(train.assign(role=role), self.classes, self.steps, fold=True) for role in roles
+        ]
 
     def targets(self, rows: pd.DataFrame) -> np.ndarray:
         return pd.Index(self.classes).get_indexer(rows["label"])
@@ -41,15 +72,29 @@ class Dataset:
 
     @cached_property
     def fitting_key(self) -> str:
-        """A key without the test rows, so that a new test image causes no refit."""
-        rows = self.part("train", "validation")
+        """A key without the rows that shape nothing, so that more of them cause no refit."""
+        rows = pd.concat([self.part("train"), self.tuning])
         return key_of(rows_key(rows, COLUMNS[:4]), self.classes, self.steps, self.paper)
 
 
 def rows_key(rows: pd.DataFrame, columns: list[str]) -> str:
-    """A key for these rows that does not depend on what their groups are called."""
-    values = [pd.factorize(rows[name])[0] if name == "group" else rows[name] for name in columns]
+    """A key for these rows that does not depend on what their groups or lesions are called."""
+    values = [pd.factorize(rows[name])[0] if name in _NAMES else rows[name] for name in columns]
     return key_of([column.tolist() for column in values])
+
+
+def deal(rows: pd.DataFrame, column: str, count: int, seed: int) -> pd.Series:
+    """A fold for each row. Groups are dealt out whole, and evenly within each value of `column`."""
+    groups = rows.drop_duplicates("group").sample(frac=1, random_state=seed)
+    dealt = groups.sort_values(column, kind="stable")["group"]
+    return rows["group"].map(dict(zip(dealt, np.arange(len(dealt)) % count, strict=True)))
+
+
+def held_back(rows: pd.DataFrame, column: str, seed: int) -> pd.Series:
+    """Mark an eighth of the groups, but none that holds the last rows of a value of `column`."""
+    held = deal(rows, column, 8, seed) == 0
+    last = held.groupby(rows[column].to_numpy()).transform("all")
+    return held & ~rows["group"].isin(rows["group"][last])
 
 
 def stored_rows(rows: pd.DataFrame) -> list[Row]:
@@ -88,8 +133,13 @@ def split_images(images: pd.DataFrame, recipe: Recipe, earlier: Mapping[str, str
     return rows.assign(role=assign_roles(rows, recipe.split, earlier))
 
 
+def distinct(split: pd.DataFrame) -> pd.DataFrame:
+    """A row for each picture and label. A dataset's rows have the same index."""
+    return split.drop_duplicates(["content", "label"]).reset_index(drop=True)
+
+
 def make_dataset(split: pd.DataFrame, recipe: Recipe) -> Dataset:
-    rows = split.drop_duplicates(["content", "label"])[COLUMNS].assign(variant=0)
+    rows = distinct(split)[COLUMNS].assign(variant=0)
     classes = ordered_classes(set(rows["label"]), recipe)
     if len(classes) > MAX_CLASSES:
         raise LesionError(f"The labels have {len(classes)} classes; the limit is {MAX_CLASSES}.")
@@ -103,7 +153,15 @@ def make_dataset(split: pd.DataFrame, recipe: Recipe) -> Dataset:
     if recipe.steps and (absent := [name for name in classes if name not in trained]):
         raise LesionError(f"The recipe's tree needs training images of: {', '.join(absent)}.")
     steps = recipe.steps or [Step(name="all classes", branches={c: [c] for c in classes})]
-    return Dataset(rows.reset_index(drop=True), classes, steps)
+    folds, validation = recipe.calibration.folds, rows["group"][rows["role"] == "validation"]
+    ample = rows[rows["role"] == "train"].drop_duplicates("group")["label"].value_counts() >= folds
+    frozen = all(features.learn == "frozen" for features in recipe.features.values())
+    if folds > 1 and frozen and ample.sum() >= (len(classes) if recipe.steps else 2):
+        return Dataset(rows, classes, steps, inner=folds, reserved=frozenset(validation))
+    # A group's name is a hash. It keeps its side as others come, and the last one always tunes.
+    groups = sorted(set(validation))[:-1]
+    reserved = (name for name in groups if int(name[:8], 16) < recipe.calibration.reserve * 16**8)
+    return Dataset(rows, classes, steps, reserved=frozenset(reserved))
 
 
 def paper_dataset(leak_free: Dataset, split: pd.DataFrame, recipe: Recipe) -> Dataset:

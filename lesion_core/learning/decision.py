@@ -46,14 +46,22 @@ class DecisionRule(Record):
     referred: list[int]
     thresholds: tuple[float, float] = (0, 0)  # on the summed probability of the referred classes
 
+    @property
+    def lacks_threshold(self) -> bool:
+        """Whether it refers everything for want of cases, though some classes are benign."""
+        return 0 < len(self.referred) < len(self.logit_adjustment) and not self.thresholds[0]
+
     def adjusted(self, scores: np.ndarray) -> np.ndarray:
         """A system's scores as log probabilities for equally common classes."""
         return log_softmax(self.inverse_temperature * scores + self.logit_adjustment)
 
     def answer(self, scores: np.ndarray, details: Details | None = None) -> Answer:
+        return self.weighed(scores, None if details is None else evidence(self.log_ratios, details))
+
+    def weighed(self, scores: np.ndarray, shift: np.ndarray | None) -> Answer:
+        """`shift` is the evidence of each row's details."""
         scores, informed = self.adjusted(scores), np.zeros(len(scores), int)
-        if details is not None:
-            shift = evidence(self.log_ratios, details)
+        if shift is not None:
             scores, informed = scores + shift, shift.any(1).astype(int)
         scores = log_softmax(scores)
         probabilities = softmax(self.sharpness[informed, None] * scores + self.prior[informed])

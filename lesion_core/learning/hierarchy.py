@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lesion_core.learning import balance
-from lesion_core.learning.dataset import Dataset, with_targets
+from lesion_core.learning.dataset import Dataset, deal, with_targets
 from lesion_core.learning.maths import balanced_accuracy
 from lesion_core.recipes.schema import Recipe
 
@@ -62,11 +62,9 @@ def folds(
 
     count = min(recipe.training.folds, rows.groupby("target")["group"].nunique().min())
     if count < 2:
-        held = with_targets(dataset.part("validation"), step)
+        held = with_targets(dataset.tuning, step)
         yield balanced(rows), held if len(held) else rows
         return
-    groups = rows.drop_duplicates("group").sample(frac=1, random_state=recipe.training.seed)
-    dealt = groups.sort_values("target", kind="stable")["group"]
-    fold_of = rows["group"].map(dict(zip(dealt, np.arange(len(dealt)) % count, strict=True)))
+    fold_of = deal(rows, "target", count, recipe.training.seed)
     for fold in range(count):
         yield balanced(rows[fold_of != fold]), rows[fold_of == fold]

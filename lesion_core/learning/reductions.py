@@ -15,7 +15,7 @@ from lesion_core.store.packing import pack, unpack
 from lesion_core.store.results import ResultSet, Row
 from lesion_core.store.workspace import Workspace
 
-TRAIN_VERSION = 1  # of reducers and of the systems that build on them
+TRAIN_VERSION = 2  # of reducers and of the systems that build on them
 _SHARED = "reduced"
 
 

@@ -1,5 +1,6 @@
 """Which classes are referred to a clinician: every one that is not known to be benign."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TypedDict
 
@@ -26,6 +27,11 @@ def passed_over(classes: Sequence[str], labels: Labels, settings: Refer) -> list
     """The classes that are not known to be benign, and that `refer.classes` leaves out."""
     referred = referred_classes(classes, labels, settings)
     return [n for n in classes if n not in referred and not _is_benign(n, labels, settings)]
+
+
+def fewest_for(sensitivity: float) -> int:
+    """The fewest lesions of referred classes on which a threshold can promise this sensitivity."""
+    return math.ceil(1 / (1 - sensitivity) - 1 - 1e-9)
 
 
 def holds_malignancy(name: str, labels: Labels) -> bool:
@@ -56,3 +62,10 @@ def _is_benign(name: str, labels: Labels, settings: Refer) -> bool:
 
 def _folded(name: str) -> str:
     return class_name(name).casefold()
+
+
+def too_few_to_refer(sensitivity: float) -> str:
+    return (
+        f"Every image is referred. A threshold for {100 * sensitivity:g}% sensitivity needs "
+        f"{fewest_for(sensitivity)} lesions of the referred classes, and there were fewer."
+    )

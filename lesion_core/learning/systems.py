@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from importlib import metadata
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from lesion_core.extraction.tables import encoder_milliseconds
 from lesion_core.extraction.trained import TrainedNetwork
 from lesion_core.learning import balance
-from lesion_core.learning.dataset import Dataset, stored_rows, with_targets
+from lesion_core.learning.dataset import Dataset, held_back, stored_rows, with_targets
 from lesion_core.learning.fitted import (
     AnyClassifier,
     DenseLayers,
@@ -29,8 +29,11 @@ from lesion_core.learning.reducers import MAX_ROWS
 from lesion_core.learning.reductions import TRAIN_VERSION, Reduction, reduced, reducer_of
 from lesion_core.recipes.schema import Recipe, System
 from lesion_core.store.keys import key_of
+from lesion_core.store.packing import pack, unpack
 from lesion_core.store.results import ResultSet, Row
 from lesion_core.store.workspace import Workspace
+
+_SCORES = "scores"
 
 
 @dataclass(frozen=True)
@@ -56,12 +59,19 @@ class Experiment:
         """Those that are fitted. An ensemble only averages others."""
         return [system for system in self.recipe.systems if system.classifier != "ensemble"]
 
+    @cached_property
+    def inner(self) -> list["Experiment"]:
+        """The folds that the system is chosen and calibrated on."""
+        return [
+            replace(self, dataset=d) for d in self.dataset.inner_folds(self.recipe.training.seed)
+        ]
+
     def rows_for(self, system: System) -> list[Row]:
         """A network's own head is not fitted again, so it needs no augmented views."""
         if system.classifier != "head":
             return self.rows
         kept = self.recipe.features_of(system)[0] in self.recipe.stored_features
-        rows = self.dataset.rows if kept else self.dataset.part("validation", "test")
+        rows = self.dataset.rows if kept else self.dataset.held
         return list(dict.fromkeys(stored_rows(rows)))
 
     def wanted(self) -> dict[str, list[Row]]:
@@ -78,10 +88,7 @@ class Experiment:
         inputs = [
             (self.keys[name], system.reduce or recipe.features[name].reduce) for name in names
         ]
-        classifier = (
-            system.classifier,
-            getattr(recipe.classifiers, system.classifier, system.options),
-        )
+        classifier = system.classifier, recipe.classifiers.of(system)
         how = recipe.balance, recipe.training.folds, recipe.training.seed
         paper = (recipe.paper, self.dataset.key) if self.dataset.paper else None
         return key_of(
@@ -94,6 +101,16 @@ class Experiment:
             *library_versions(system),
         )
 
+    def scores_key(self, system: System) -> str:
+        return key_of(self.system_key(system), self.dataset.held_key)
+
+    def is_scored(self) -> bool:
+        """Whether this is a fold whose scores are all cached."""
+        if not self.dataset.fold:
+            return False
+        stored = (Workspace(self.workspace) / f"artifacts/{_SCORES}").names()
+        return set(map(self.scores_key, self.systems)).issubset(stored)
+
 
 def library_versions(system: System) -> list[str]:
     """A scikit-learn classifier is stored as that version's object. All others are plain arrays."""
@@ -101,7 +118,7 @@ def library_versions(system: System) -> list[str]:
 
 
 class Scored(NamedTuple):
-    """A system's log probabilities on the validation rows, then the test rows."""
+    """A system's log probabilities on the tuning rows, then the test rows."""
 
     scores: np.ndarray
     steps: list[np.ndarray]
@@ -149,11 +166,19 @@ def fit_system(experiment: Experiment, system: System, threads: int = 1) -> None
 
 
 def score_system(experiment: Experiment, system: System, threads: int = 1) -> Scored:
-    """Fit the system unless it is cached, and score the held-out rows."""
+    """Fit the system unless it is cached, and score the held-out rows. Of a fold, only the scores
+    are kept."""
+    if not experiment.dataset.fold:
+        return _score(experiment, system, threads)
+    workspace, key = Workspace(experiment.workspace), experiment.scores_key(system)
+    data = workspace.cached(_SCORES, key, "npz", lambda: pack(_score(experiment, system, threads)))
+    return Scored(*unpack(data))
+
+
+def _score(experiment: Experiment, system: System, threads: int) -> Scored:
     with threadpool_limits(threads):
-        fitter, dataset = _Fitter(experiment, system, threads), experiment.dataset
+        fitter, held = _Fitter(experiment, system, threads), experiment.dataset.held
         steps = (fitted := fitter.fitted()).steps
-        held = pd.concat([dataset.part("validation"), dataset.part("test")])
         fused = [fitter.fused(step.inputs, held) for step in steps]
         start = time.perf_counter()
         scores = [
@@ -177,8 +202,11 @@ class _Fitter:
         self._reduced: dict[str, np.ndarray] = {}
 
     def fitted(self) -> FittedSystem:
+        if self.dataset.fold:
+            return self._fit()
         key = self.experiment.system_key(self.system)
-        return FittedSystem.from_bytes(self.workspace.cached("systems", key, "npz", self._fit))
+        data = self.workspace.cached("systems", key, "npz", lambda: self._fit().to_bytes())
+        return FittedSystem.from_bytes(data)
 
     def fused(self, inputs: list[Input], rows: pd.DataFrame) -> np.ndarray:
         positions = [self._positions[row] for row in stored_rows(rows)]
@@ -191,13 +219,13 @@ class _Fitter:
 
         return fuse(inputs, read)
 
-    def _fit(self) -> bytes:
+    def _fit(self) -> FittedSystem:
         if self.system.classifier == "head":
             steps = list(map(self._head, range(len(self.dataset.steps))))
         else:
             steps, notes = fit_steps(self.dataset, self.recipe, self._learn)
             self._notes += notes
-        return FittedSystem(steps=steps, notes=list(dict.fromkeys(self._notes))).to_bytes()
+        return FittedSystem(steps=steps, notes=list(dict.fromkeys(self._notes)))
 
     def _learn(
         self, step: int, rows: pd.DataFrame, held: pd.DataFrame
@@ -216,6 +244,11 @@ class _Fitter:
                     f"{name}: {method} kept as many components as the data allow, "
                     f"fewer than {size}."
                 )
+        if self.system.classifier == "network" and held["group"].isin(rows["group"]).any():
+            # It stops early, and there are no tuning rows to do so on.
+            stop = held_back(held, "target", self.recipe.training.seed)
+            if stop.any():
+                rows, held = rows[~rows["group"].isin(held["group"][stop])], held[stop]
         classifier = fit_classifier(
             self.system,
             self.recipe.classifiers,

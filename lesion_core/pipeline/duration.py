@@ -1,4 +1,4 @@
-"""A rough guess at how long a run's images and networks will take, to print before it starts."""
+"""A rough guess at how long a run will take, to print before it starts."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,22 +12,28 @@ if TYPE_CHECKING:
 
 # Milliseconds for 224x224 pixels on one core of a recent server.
 _COSTS = {"mobilenet": 4, "densenet121": 25, "resnet50": 35, "vgg16": 65, "vgg19": 80, "edges": 3}
-_OTHER_COST, _IMAGING_COST = 50, 6
+_OTHER_COST, _IMAGING_COST = 50, 10
+# Milliseconds on one core for a training row: in each fit, and for each set that is reduced.
+_FIT_COST, _REDUCE_COST = 0.45, 1.4
+_START_SECONDS, _REPORT_SECONDS, _GROUP_SECONDS = 5, 9, 0.002
 _TRAINING_FACTOR, _GPU_FACTOR = 5, 40
 
 
 class Duration(NamedTuple):
     """Milliseconds on one core."""
 
-    imaging: float
+    cpu: float
     networks: float
+    fixed: float  # seconds that more cores do not shorten
 
     def seconds(self, cores: int = 1, gpus: int = 0) -> float:
-        return (self.imaging / cores + self.networks / (gpus * _GPU_FACTOR or cores)) / 1000
+        return (
+            self.fixed + (self.cpu / cores + self.networks / (gpus * _GPU_FACTOR or cores)) / 1000
+        )
 
 
 def estimate_duration(plan: Plan) -> Duration:
-    """It assumes that no network stops early, and leaves out fitting the classifiers."""
+    """It assumes that no network stops early."""
     snapshot, recipe, work, tasks = plan.snapshot, plan.snapshot.recipe, plan.extraction, []
     learns = any(features.learn != "frozen" for features in recipe.features.values())
     if plan.trains and (
@@ -46,7 +52,23 @@ def estimate_duration(plan: Plan) -> Duration:
     }
     networks = sum(costs.get(key, 0) * count for key, count in work.needs().items())
     networks += sum(map(training_cost, tasks))
-    return Duration(_IMAGING_COST * len(work.items), networks)
+    cpu, fixed = _IMAGING_COST * len(work.items), _START_SECONDS * plan.has_work
+    if not plan.trains or not plan.has_work:
+        return Duration(cpu, networks, fixed)
+    grouping = _GROUP_SECONDS * (len(plan.extraction.items) + len(plan.pictures.due))
+    return Duration(cpu + _fitting_cost(plan), networks, fixed + grouping + _REPORT_SECONDS)
+
+
+def _fitting_cost(plan: Plan) -> float:
+    recipe, folding = plan.snapshot.recipe, plan.request.folding
+    rows = sum(plan.classes["classes"].values()) * (1 - recipe.split.test - recipe.split.validation)
+    # Together, a model and its calibration folds see each row as often as there are folds.
+    passes = (
+        folding.folds if folding else recipe.calibration.folds + recipe.paper.compare + recipe.refit
+    )
+    fits = sum(system.classifier not in ("head", "ensemble") for system in recipe.systems)
+    each = _FIT_COST * fits + _REDUCE_COST * len(recipe.stored_features)
+    return rows * passes * recipe.training.folds * each
 
 
 def training_cost(task: "TrainingTask") -> float:

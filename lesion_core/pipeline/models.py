@@ -32,7 +32,7 @@ _LIBRARIES = ("numpy", "opencv-python-headless", "scikit-learn", "timm", "torch"
 def chosen_members(recipe: Recipe, assessed: dict[str, Assessed]) -> list[System]:
     """The systems that are fitted for the chosen one: itself, or the members of an ensemble."""
     systems = {system.title: system for system in recipe.systems}
-    if (chosen := systems[ranked(assessed)[0].result.name]).classifier != "ensemble":
+    if (chosen := ranked(assessed)[0].system).classifier != "ensemble":
         return [chosen]
     return [systems[title] for title in recipe.members_of(chosen)]
 
@@ -114,7 +114,7 @@ def _members(
 ) -> list[FittedSystem]:
     """The very arrays that were evaluated. An input that several members have is stored once."""
     systems, members, shared = chosen_members(experiment.recipe, assessed), [], dict[str, Input]()
-    is_ensemble = systems[0].title != ranked(assessed)[0].result.name
+    is_ensemble = systems[0].title != ranked(assessed)[0].system.title
     for system in systems:
         if (data := workspace.artifact("systems", experiment.system_key(system))) is None:
             raise MissingResults(f"The stored system {system.title} is missing or damaged.")
@@ -131,9 +131,11 @@ def _uses(study: Study) -> list[str]:
     """The keys of the stored results and fits behind the model's report."""
     outlines = study.snapshot.specs.extraction().outlines
     keys = {study.evaluated_id(), *(spec.key for spec in outlines)}
-    for experiment in map(study.experiment, study.datasets):
-        keys.update(*experiment.keys.values(), map(experiment.system_key, experiment.systems))
-        keys.update(reduction.key for alike in shared_reductions(experiment) for reduction in alike)
+    for whole in map(study.experiment, study.datasets):
+        keys.update(*whole.keys.values(), map(whole.system_key, whole.systems))
+        keys.update(fold.scores_key(system) for fold in whole.inner for system in fold.systems)
+        for experiment in (whole, *whole.inner):
+            keys.update(one.key for alike in shared_reductions(experiment) for one in alike)
     return sorted(keys)
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from lesion_core import __version__
 from lesion_core.errors import LesionError
@@ -11,12 +11,15 @@ from lesion_core.store.history import History, now
 from lesion_core.store.keys import checksum, key_of
 from lesion_core.use.snapshot import Snapshot
 
+_PATHS = ("report", "metrics", "model", "predictions", "test_predictions")
+
 
 class SystemScore(TypedDict):
     name: str
     balanced_accuracy: float | None
     interval: list[float | None]
     paper_protocol_with_leaks: NotRequired[float | None]
+    folds: NotRequired[list[float]]
 
 
 class Outcome(TypedDict, total=False):
@@ -29,6 +32,10 @@ class Outcome(TypedDict, total=False):
     grouped_by: str
     groups: dict[str, int]
     systems: list[SystemScore]
+    split: dict[str, dict[str, Any]]
+    folds: list[dict[str, Any]]
+    comparisons: list[dict[str, Any]]
+    test_predictions: str
     report: str
     metrics: str
     model: str
@@ -70,11 +77,12 @@ def finish(snapshot: Snapshot, goal: str, outcome: Outcome, tally: Tally) -> Run
     if not files:
         example = f" {failed[0].path}: {failed[0].reason}." if failed else ""
         raise LesionError(f"None of the {len(failed)} images can be used.{example}")
-    if outcome:
+    if outcome and goal != "crossval":
         last = snapshot.workspace.state("last")
         if last.latest() != (record := {"inputs": _inputs(snapshot, goal), "outcome": outcome}):
             last.replace_json(record)
-    write_summary(snapshot, finished=True)
+    if goal != "crossval":  # its recipe may not be the workspace's
+        write_summary(snapshot, finished=True)
     computed = len(tally.computed - snapshot.set_aside.keys())
     return {
         "images": len(files) + len(failed),
@@ -109,7 +117,7 @@ def last_outcome(snapshot: Snapshot, goal: str) -> Outcome | None:
     last = snapshot.workspace.state("last").latest()
     if not last or last["inputs"] != _inputs(snapshot, goal):
         return None
-    paths = (last["outcome"].get(name) for name in ("report", "metrics", "model", "predictions"))
+    paths = (last["outcome"].get(name) for name in _PATHS)
     return last["outcome"] if all(map(snapshot.workspace.fs.exists, filter(None, paths))) else None
 
 

@@ -55,7 +55,7 @@ class Plan:
         """Final only if no image awaits extraction or the search, since pictures join groups."""
         from lesion_core.pipeline.study import Study
 
-        return Study.of(self.pictures)
+        return Study.of(self.pictures, self.request.folding)
 
     def pending(self) -> list[str]:
         """In words, the work that follows extraction, as far as it can be known yet."""
@@ -84,12 +84,14 @@ def plan_extraction(snapshot: Snapshot) -> ExtractionPlan:
 def make_plan(workspace: Workspace, request: Request) -> Plan:
     """Check the request, and plan it. Nothing is written."""
     snapshot = take_snapshot(workspace, request)
-    fresh = request.relearn or request.goal == "extract"
+    fresh = request.relearn or request.goal in ("extract", "crossval")
     plan = Plan(request, snapshot, None if fresh else last_outcome(snapshot, request.goal))
     if request.goal == "schedule" or "precision" in request.changes.settings:
         require_precision(snapshot.recipe.precision)
     if not plan.last and plan.trains:
         check_labels(snapshot)
+    if request.folding and request.folding.by:
+        snapshot.catalog().column(request.folding.by)
     return plan
 
 
@@ -98,5 +100,6 @@ def begin(workspace: Workspace, request: Request) -> Plan:
     plan = make_plan(workspace, request)
     migrate(workspace, plan.snapshot.collection.listing.files)
     plan.snapshot.collection.save()
-    write_summary(plan.snapshot, finished=False)
+    if not request.folding:
+        write_summary(plan.snapshot, finished=False)
     return plan

@@ -3,13 +3,16 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from lesion_core.errors import UnusableModel
-from lesion_core.evaluation.assessment import in_depth
+from lesion_core.errors import LesionError, UnusableModel
+from lesion_core.evaluation.intervals import ClusterBootstrap, estimate
+from lesion_core.evaluation.metrics import balanced_accuracy
 from lesion_core.learning.referral import holds_malignancy, passed_over
 from lesion_core.pipeline.study import Study, evaluated_id_of
 from lesion_core.store.history import History
 from lesion_core.store.layout import CARD
+from lesion_core.store.results import ResultSet
 from lesion_core.use.model import Model
 from lesion_core.use.prediction import predict_files
 
@@ -32,31 +35,46 @@ def promote(study: Study, unattended: bool) -> str | None:
 def _scored_again(study: Study, name: str) -> dict[str, Any] | None:
     """The figure of a model that stays current, on the present test groups. Its own test lesions
     may since have been joined to training ones, and its first figure is then too high."""
+    rows, called = unseen_decisions(study, name, study.rows[study.rows["role"] == "test"])
+    if rows.empty:
+        return None
+    truth = study.dataset.targets(rows)
+    return estimate(balanced_accuracy(truth, called, ClusterBootstrap(rows["group"]))).model_dump()
+
+
+def unseen_decisions(
+    study: Study, name: str, rows: pd.DataFrame, stored_only: bool = False
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The rows that a stored model has not seen and has a class for, and its decisions as places
+    among the study's classes. There are none if the model cannot be used."""
     snapshot, workspace = study.snapshot, study.snapshot.workspace
-    model = Model(workspace.models.url_of(evaluated_id_of(name)))
-    rows = study.split[(study.split["role"] == "test") & study.split["label"].isin(model.classes)]
-    rows = rows[~model.seen.has_seen_group(rows)].drop_duplicates(["content", "label"])
     try:
+        model = Model(workspace.models.url_of(evaluated_id_of(name)))
+        rows = rows[~model.seen.has_seen_group(rows) & rows["label"].isin(model.classes)]
+        for key in model.keys.values() if stored_only else ():
+            stored = ResultSet(workspace.results(key)).index()
+            rows = rows[np.array([(content, 0) in stored for content in rows["content"]], bool)]
         found = predict_files(model, snapshot.files_of(rows), workspace=workspace)
-    except UnusableModel:
-        return None
-    place = {file.content: index for index, file in enumerate(found.files)}
-    if (rows := rows[rows["content"].isin(list(place))]).empty:
-        return None
-    scored = in_depth(rows, model.classes, model.rule, found.scores[rows["content"].map(place)])
-    return scored.test.balanced_accuracy.model_dump()
+    except LesionError:
+        return rows[:0], np.empty(0, int)
+    places = pd.Index(study.dataset.classes).get_indexer(model.classes)[found.answer.decisions]
+    called = dict(zip((file.content for file in found.files), places, strict=True))
+    rows = rows[rows["content"].isin(list(called))]
+    return rows, rows["content"].map(called).to_numpy(int)
 
 
 def _is_no_worse(study: Study, new: str, current: str) -> tuple[bool, str]:
-    """Compare on validation lesions that neither model has trained on. A refit model has trained on
-    them all, so its predecessor stands for it."""
+    """Compare on the validation lesions that are kept for this, and shaped neither model. A refit
+    model has trained on them all, so its predecessor stands for it."""
     snapshot, workspace = study.snapshot, study.snapshot.workspace
     if not workspace.models.exists(f"{evaluated_id_of(current)}/{CARD}"):
         return True, f"the current model {current} is gone"
     models = [Model(workspace.models.url_of(evaluated_id_of(name))) for name in (new, current)]
     if danger := _danger(study, *models):
         return False, danger
-    rows = study.split[study.split["role"] == "validation"].drop_duplicates("content")
+    rows = study.rows[study.rows["role"] == "validation"].drop_duplicates("content")
+    if reserved := study.dataset.reserved:
+        rows = rows[rows["group"].isin(list(reserved))]
     trained = [model.seen.has_seen_group(rows, ["train"]) for model in models]
     rows, decisions = rows[~np.any(trained, axis=0)], []
     for model in models:

@@ -1,8 +1,8 @@
 """What a user asks of a workspace, and the checks that it must pass before any work starts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 from lesion_core.catalog.collection import Collection
 from lesion_core.catalog.frames import Tables, files_and_frames
@@ -16,7 +16,14 @@ from lesion_core.store.setup import Frame
 from lesion_core.store.workspace import Workspace
 from lesion_core.use.snapshot import Snapshot
 
-Goal = Literal["extract", "train", "run", "schedule"]
+Goal = Literal["extract", "train", "run", "schedule", "crossval"]
+
+
+class Folding(NamedTuple):
+    """A cross-validation: in so many folds, or in one for each value of the column `by`."""
+
+    folds: int
+    by: str | None
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,7 @@ class Request:
     masks: Sequence[Location] = ()
     changes: Changes = field(default_factory=Changes)
     relearn: bool = False
+    folding: Folding | None = None
 
     @classmethod
     def of(
@@ -39,18 +47,24 @@ class Request:
         metadata: "Tables | None" = None,
         masks: Any = None,
         relearn: bool = False,
+        folds: int | None = None,
+        by: str | None = None,
         **changes: Any,
     ) -> "Request":
         """From the keywords of `lesionflow.run`."""
         labels, metadata, frames = files_and_frames(labels, metadata)
         images, masks = ([] if given is None else several(given) for given in (images, masks))
-        return cls(goal, images, labels, metadata, frames, masks, Changes.of(**changes), relearn)
+        if folds is not None and by is not None:
+            raise LesionError("Give either --folds or --by.")
+        folding = Folding(5 if folds is None else folds, by) if goal == "crossval" else None
+        change = replace(Changes.of(**changes), compare_encoders=bool(folding))
+        return cls(goal, images, labels, metadata, frames, masks, change, relearn, folding)
 
 
 def take_snapshot(workspace: Workspace, request: Request) -> Snapshot:
     """The workspace as the request would leave it. Nothing is saved."""
     collection = Collection(workspace)
-    if request.goal == "train":
+    if request.goal == "train" or (request.folding and not request.images):
         collection.update_known()
     else:
         collection.update(request.images)
@@ -61,7 +75,11 @@ def take_snapshot(workspace: Workspace, request: Request) -> Snapshot:
     def accepted_labels(recipe: Recipe) -> set[str] | None:
         return _accepted_labels(workspace, recipe) if request.goal == "schedule" else None
 
-    return Snapshot.of(collection, request.changes, request.labels, accepted_labels)
+    remembered = collection.setup.recipe
+    snapshot = Snapshot.of(collection, request.changes, request.labels, accepted_labels)
+    if request.folding and remembered:  # an experiment must not change what a schedule trains
+        collection.setup.recipe = remembered
+    return snapshot
 
 
 def _accepted_labels(workspace: Workspace, recipe: Recipe) -> set[str]:
@@ -78,6 +96,7 @@ def _accepted_labels(workspace: Workspace, recipe: Recipe) -> set[str]:
 
 def check_labels(snapshot: Snapshot) -> None:
     """Refuse now what would make training fail after hours of extraction."""
+    from lesion_core.evaluation.slices import slices_of
     from lesion_core.learning.dataset import classes_of, ordered_classes
     from lesion_core.learning.referral import check_named
 
@@ -99,6 +118,7 @@ def check_labels(snapshot: Snapshot) -> None:
     check_named(ordered_classes(set(classes[labelled]), recipe), recipe.classes, recipe.refer)
     check_ids(images[labelled])
     check_split(images, labelled & ~images["split_by_folder"])
+    slices_of(catalog, recipe.slices)
     for system in recipe.systems:
         if system.classifier.startswith("sklearn."):
             from lesion_core.learning.classifiers import try_estimator

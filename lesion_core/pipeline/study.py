@@ -1,6 +1,7 @@
 """The part of the plan that depends on labels: the split, networks to train, and experiments."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -9,16 +10,26 @@ from lesion_core.catalog.identity import Grouping, Seen, SplitLedger
 from lesion_core.catalog.masks import find_masks
 from lesion_core.encoders.spec import Extraction, FeatureSpec, ViewSpec
 from lesion_core.errors import LesionError
+from lesion_core.evaluation.slices import Slices, slices_of
 from lesion_core.extraction.plan import ExtractionPlan
 from lesion_core.extraction.specs import EDGE_BACKBONE
 from lesion_core.extraction.trained import TrainingResult, read_trained
-from lesion_core.learning.dataset import Dataset, make_dataset, paper_dataset, split_images
+from lesion_core.learning.dataset import (
+    Dataset,
+    distinct,
+    make_dataset,
+    paper_dataset,
+    rows_key,
+    split_images,
+)
+from lesion_core.learning.folds import by_value, stratified
 from lesion_core.learning.networks.task import TrainingTask
 from lesion_core.learning.reductions import TRAIN_VERSION
-from lesion_core.learning.referral import holds_malignancy, referred_classes
+from lesion_core.learning.referral import referred_classes
 from lesion_core.learning.systems import Experiment, library_versions
+from lesion_core.pipeline.request import Folding
 from lesion_core.store.keys import key_of
-from lesion_core.store.layout import CARD, REFIT
+from lesion_core.store.layout import CARD, PREDICTIONS, REFIT
 from lesion_core.store.results import Row
 from lesion_core.use.grouping import Pictures
 from lesion_core.use.snapshot import Snapshot
@@ -36,25 +47,51 @@ class Study:
     dataset: Dataset  # the leak-free one
     paper: Dataset | None  # under a paper's protocol, if that is asked for
     refit: Dataset | None  # with every image in training, if that is asked for
+    folding: Folding | None = None
+    folds: dict[str, Dataset] = field(default_factory=dict)  # by name, in a cross-validation
 
     @classmethod
-    def of(cls, pictures: Pictures) -> "Study":
+    def of(cls, pictures: Pictures, folding: Folding | None = None) -> "Study":
         snapshot, recipe, images = pictures.snapshot, pictures.snapshot.recipe, pictures.grouped()
         ledger = SplitLedger(snapshot.workspace, recipe.split)
         split = split_images(images, recipe, ledger.roles)
         dataset = make_dataset(split, recipe)
+        if folding:
+            study = cls(snapshot, pictures, images, split, ledger, dataset, None, None, folding)
+            if folding.by is None:
+                return replace(study, folds=stratified(dataset, folding.folds, recipe.split.seed))
+            values = study.of_rows(snapshot.catalog().column(folding.by))
+            return replace(study, folds=by_value(dataset, values, recipe.split.seed))
         paper = paper_dataset(dataset, split, recipe) if recipe.paper.compare else None
-        refit = replace(dataset, rows=dataset.rows.assign(role="train")) if recipe.refit else None
+        refit = (
+            replace(dataset, rows=dataset.rows.assign(role="train"), inner=0)
+            if recipe.refit
+            else None
+        )
         return cls(snapshot, pictures, images, split, ledger, dataset, paper, refit)
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        """The dataset's rows, with all that the catalog knows of them."""
+        return distinct(self.split.assign(place=self.split.index))
+
+    def of_rows(self, values: pd.Series) -> pd.Series:
+        """From a value for each image of the catalog, one for each of `rows`."""
+        return values.loc[self.rows["place"]].reset_index(drop=True)
+
+    @cached_property
+    def slices(self) -> Slices:
+        found = slices_of(self.snapshot.catalog(), self.snapshot.recipe.slices)
+        return {name: self.of_rows(values) for name, values in found.items()}
 
     @property
     def evaluated(self) -> list[Dataset]:
         """The datasets that have test rows, the leak-free one first."""
-        return list(filter(None, [self.dataset, self.paper]))
+        return list(self.folds.values() or filter(None, [self.dataset, self.paper]))
 
     @property
     def datasets(self) -> list[Dataset]:
-        return list(filter(None, [self.dataset, self.paper, self.refit]))
+        return self.evaluated + ([self.refit] if self.refit else [])
 
     def edge_tasks(self, relearn: bool) -> list[TrainingTask]:
         """The edge network's training task, unless it is pinned or not wanted."""
@@ -109,38 +146,46 @@ class Study:
         specs = []
         for dataset in self.datasets:
             specs += [spec for by_step in self.features(dataset).values() for spec in by_step]
-            for key, wanted in self.experiment(dataset).wanted().items():
-                rows[key] = rows.get(key, []) + wanted
+            experiment = self.experiment(dataset)
+            augmented = self.snapshot.recipe.balance.method == "augment"
+            for part in [experiment, *(experiment.inner if augmented else ())]:
+                for key, wanted in part.wanted().items():
+                    rows[key] = rows.get(key, []) + wanted
         return ExtractionPlan(
             self.snapshot.workspace, Extraction.of(specs), self.snapshot.files, rows
         )
 
     def evaluated_id(self) -> str:
-        """The id of the model that is scored on the test lesions: a hash of all that shapes it."""
-        recipe, labels = self.snapshot.recipe, self.snapshot.recipe.classes
+        """The id of the model that is scored on the test lesions, or of the cross-validation: a
+        hash of all that shapes it and its report."""
+        recipe = self.snapshot.recipe
         exclude: Any = {"refit": True, "features": {"__all__": {"encoder"}}}
-        data = [(dataset.key, self.experiment(dataset).keys) for dataset in self.evaluated]
-        usual = (
+        described = [rows_key(self.rows, ["lesion", "patient", "joined_by"]), list(self.folds)]
+        key = key_of(
+            TRAIN_VERSION,
             recipe.model_dump(mode="json", exclude=exclude),
-            data,
+            [(dataset.key, self.experiment(dataset).keys) for dataset in self.evaluated],
             Grouping.of(self.split)._asdict(),
-        )
-        # These count only where they apply, so the usual model keeps its id across releases.
-        referred = referred_classes(self.dataset.classes, labels, recipe.refer)
-        unusual = (
-            [name for name in referred if not holds_malignancy(name, labels)],
+            described,
+            {name: values.astype(str).fillna("").tolist() for name, values in self.slices.items()},
+            referred_classes(self.dataset.classes, recipe.classes, recipe.refer),
             [version for system in recipe.systems for version in library_versions(system)],
             self.snapshot.workspace.marker.get("revision"),
         )
-        return key_of(TRAIN_VERSION, *usual, *filter(None, unusual))[:12]
+        return "crossval-" * bool(self.folds) + key[:12]
 
     def model_id(self) -> str:
         return self.evaluated_id() + (REFIT if self.refit else "")
 
     def is_trained(self) -> bool:
         name = self.model_id()
-        cards = [f"models/{model}/{CARD}" for model in (name, evaluated_id_of(name))]
-        return all(map(self.snapshot.workspace.exists, [*cards, f"reports/{name}/metrics.json"]))
+        paths = [f"reports/{name}/metrics.json"]
+        if not self.folds:
+            paths += [f"models/{model}/{CARD}" for model in (name, evaluated_id_of(name))]
+        scored = (
+            workspace := self.snapshot.workspace
+        ) / f"artifacts/{PREDICTIONS}/{self.evaluated_id()}"
+        return all(map(workspace.exists, paths)) and bool(scored.names())
 
     def pending(self, relearn: bool) -> list[str]:
         """In words, the work that is left, as far as it can be known yet."""
@@ -150,7 +195,13 @@ class Study:
         return work + ([] if self.is_trained() else ["train: no model has these labels and recipe"])
 
     def _namespace(self, dataset: Dataset) -> str | None:
-        return dataset.key if dataset.paper else None if dataset is self.dataset else "refit"
+        return (
+            dataset.key
+            if dataset.paper or dataset.fold
+            else None
+            if dataset is self.dataset
+            else "refit"
+        )
 
     def _is_pinned(self, key: str) -> bool:
         """Whether a trained network exists and may still be used."""

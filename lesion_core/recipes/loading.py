@@ -30,6 +30,7 @@ class Changes:
     encoders: Sequence[str] = ()
     swaps: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
+    compare_encoders: bool = False
 
     @classmethod
     def of(
@@ -42,14 +43,16 @@ class Changes:
         precision: str | None = None,
         paper_protocol: bool | None = None,
         refit: bool | None = None,
+        slices: Iterable[str] | None = None,
     ) -> "Changes":
-        """From the keywords of `lesionflow.run`. The last four each stand for one setting."""
+        """From the keywords of `lesionflow.run`. The last five each stand for one setting."""
         systems = None if classifier is None else [system_for(classifier)]
         shortcuts = {
             "precision": precision,
             "paper.compare": paper_protocol,
             "refit": refit,
             "systems": systems,
+            "slices": [slices] if isinstance(slices, str) else list(slices or ()) or None,
         }
         settings = dict(settings or {}) | {k: v for k, v in shortcuts.items() if v is not None}
         names = [encoders] if isinstance(encoders, str) else list(encoders or ())
@@ -66,6 +69,8 @@ class Changes:
             _swap(values, old, new)
         for key, value in self.settings.items():
             _set(values, key, value)
+        if self.compare_encoders and self.encoders[1:]:
+            _each_and_fused(values)
         parse_recipe(values)
         _anchor_files(values, Path.cwd())
         return values
@@ -178,6 +183,13 @@ def _replace_encoders(values: Values, encoders: Sequence[str]) -> None:
     }
     values["features"] = features
     values["systems"] = list(systems.values()) or [{"classifier": "logistic"}]
+
+
+def _each_and_fused(values: Values) -> None:
+    """The first classifier, on each set of features alone and on all together."""
+    first = values["systems"][0]
+    sets = [[name] for name in values["features"]] + [list(values["features"])]
+    values["systems"] = [first | {"features": names, "name": ""} for names in sets]
 
 
 def _swap(values: Values, old: str, new: str) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from lesion_core.recipes.base import Section
 from lesion_core.recipes.diagnoses import class_name
@@ -79,6 +79,13 @@ class Classifiers(Section):
     svm: Svm = Svm()
     neighbours: Neighbours = Neighbours()
 
+    def of(self, system: "System") -> Any:
+        """The settings of a system's classifier, with the system's own options on top."""
+        if system.classifier not in type(self).model_fields:
+            return system.options
+        shared = getattr(self, system.classifier)
+        return shared.model_validate(shared.model_dump() | system.options)
+
 
 CLASSIFIERS = (*Classifiers.model_fields, "head", "ensemble")
 
@@ -95,7 +102,9 @@ class System(Section):
     @property
     def title(self) -> str:
         kind = self.classifier.rsplit(".", 1)[-1]
-        return self.name or f"{'+'.join(self.features)} {kind}".strip()
+        own = self.options if self.classifier in CLASSIFIERS else {}
+        options = [f"{key}={value}" for key, value in own.items()]
+        return self.name or " ".join(["+".join(self.features), kind, *options]).strip()
 
     @field_validator("classifier")
     @classmethod
@@ -150,6 +159,15 @@ class Training(Section):
     seed: int = Field(default=0, ge=0, lt=2**31)
 
 
+class Calibration(Section):
+    """Which rows choose the system, and fit its probabilities and its referral threshold."""
+
+    folds: int = Field(default=3, ge=1, le=20)
+    reserve: float = Field(
+        default=0.5, ge=0, lt=1
+    )  # of the validation lesions, if there are no folds
+
+
 class Refer(Section):
     sensitivity: Share = 0.95
     classes: list[str] = Field(default=[])
@@ -183,7 +201,9 @@ class Recipe(Section):
     split: Split = Split()
     balance: Balance = Balance()
     training: Training = Training()
+    calibration: Calibration = Calibration()
     refer: Refer = Refer()
+    slices: list[str] = Field(default=[])
     paper: Paper = Paper()
     swapped: dict[str, str] = Field(default={})
 
@@ -228,8 +248,16 @@ class Recipe(Section):
                 raise ValueError(
                     f"{where}.features: a head takes one set, whose `learn` is fine-tune or scratch"
                 )
-            if system.options and not system.classifier.startswith("sklearn."):
-                raise ValueError(f"{where}.options: use classifiers.{system.classifier} instead")
+            if system.options and system.classifier in ("head", "ensemble"):
+                raise ValueError(f"{where}.options: {system.classifier} has none")
+            if system.classifier in Classifiers.model_fields:
+                allowed = list(type(getattr(self.classifiers, system.classifier)).model_fields)
+                _among(f"{where}.options", list(system.options), allowed)
+                try:
+                    self.classifiers.of(system)
+                except ValidationError as error:
+                    first = error.errors()[0]
+                    raise ValueError(f"{where}.options.{first['loc'][0]}: {first['msg']}") from None
         return self
 
     @model_validator(mode="after")

@@ -1,6 +1,7 @@
 """Sentences that both the terminal and the report use."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lesion_core.learning.referral import ClassSummary
@@ -34,3 +35,11 @@ def groups_in_words(groups: dict[str, int]) -> str:
         "Of {all:,} groups, {ids:,} come from ids alone, {copies:,} are joined by copies and "
         "{likeness:,} by likeness, and {nothing:,} are one image without an id."
     ).format(all=sum(groups.values()), **groups)
+
+
+def comparison_in_words(comparison: Mapping[str, Any]) -> str:
+    first, second, (low, high) = comparison["first"], comparison["second"], comparison["interval"]
+    figures = f"{comparison['difference']:+.3f} ({low:+.3f} to {high:+.3f})"
+    if comparison["within_noise"]:
+        return f"{first} against {second}: {figures}, which is within noise."
+    return f"{first} against {second}: {figures}, so {first if low > 0 else second} is better."

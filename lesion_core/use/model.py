@@ -15,6 +15,7 @@ from lesion_core.imaging.quality import LEAST_DETAIL
 from lesion_core.learning.decision import DecisionRule
 from lesion_core.learning.fitted import FittedSystem, Input
 from lesion_core.learning.novelty import Novelty
+from lesion_core.learning.referral import too_few_to_refer
 from lesion_core.store.checksummed import Document, is_intact, write_checksummed
 from lesion_core.store.folder import Folder
 from lesion_core.store.history import History
@@ -115,6 +116,12 @@ class Model:
             },
             {role: pictures[role].fingerprints for role in pictures},
         )
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of its answers must know."""
+        sensitivity = self.card.provenance.recipe["refer"]["sensitivity"]
+        return [too_few_to_refer(sensitivity)] * self.rule.lacks_threshold
 
     def require_whole_networks(self) -> None:
         """Refuse a model whose encoders lack weights, as those of version 0.1 can."""

@@ -98,6 +98,7 @@ class Predictions:
             "referred_classes": self.model.referred_classes,
             "referred": int(sum(columns.get("refer", ()))),
             **{flag: int(columns[flag].sum()) for flag in FLAGS[1:]},
+            "notes": self.model.notes,
             "failed": [failure._asdict() for failure in self.failed],
         }
 

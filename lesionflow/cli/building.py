@@ -37,6 +37,7 @@ def run(
     settings: o.Settings = None,
     paper_protocol: o.Paper = None,
     refit: o.Refit = None,
+    slices: o.Slices = None,
     relearn: o.Relearn = False,
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
@@ -76,6 +77,7 @@ def train(
     settings: o.Settings = None,
     paper_protocol: o.Paper = None,
     refit: o.Refit = None,
+    slices: o.Slices = None,
     relearn: o.Relearn = False,
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
@@ -85,6 +87,31 @@ def train(
 ) -> None:
     """Train from stored features, without looking for new images."""
     _call("train", locals())
+
+
+def crossval(
+    workspace: o.Workspace,
+    images: o.MoreImages = None,
+    folds: Annotated[int | None, Option(metavar="N", help="Five by default.")] = None,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="A fold for each of its values.")
+    ] = None,
+    labels: o.Labels = None,
+    metadata: o.Metadata = None,
+    recipe: o.Recipe = None,
+    encoders: o.Encoders = None,
+    swap: o.Swaps = None,
+    precision: o.Precision = None,
+    settings: o.Settings = None,
+    slices: o.Slices = None,
+    workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
+    cluster: o.ClusterFile = None,
+    dry_run: o.DryRun = False,
+    as_json: o.Json = False,
+) -> None:
+    """Cross-validate and compare systems or encoders. The workspace keeps its own recipe."""
+    _call("crossval", locals())
 
 
 def demo(workers: o.Workers = None, as_json: o.Json = False) -> None:

@@ -19,7 +19,7 @@ from lesionflow.cli import building, starting, upkeep, using
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS: dict[str, list[Any]] = {
     "Start": [building.demo, starting.download, starting.recipes, starting.doctor],
-    "Build": [building.run, building.extract, building.train, building.serve],
+    "Build": [building.run, building.extract, building.train, building.crossval, building.serve],
     "Use": [using.predict, using.evaluate, using.segment, using.export],
     "Look after": [
         upkeep.status,

@@ -35,6 +35,9 @@ Metadata = Annotated[
     list[str] | None, _many("--metadata", "CSV", "A table of lesion ids, age, sex and site.")
 ]
 Masks = Annotated[list[str] | None, _many("--masks", "DIR", "Expert masks, to learn edges from.")]
+Slices = Annotated[
+    list[str] | None, _many("--slice", "COLUMN", "Also give figures by this column.")
+]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would be computed, and why.")]
 Relearn = Annotated[bool, Option("--relearn", help="Train the fine-tuned networks again.")]
 Recipe = Annotated[str | None, _many("--recipe", "NAME|FILE", "See `lesion recipes`.", _RECIPE)]

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
-from lesion_core.report.words import classes_in_words, groups_in_words
+from lesion_core.report.words import classes_in_words, comparison_in_words, groups_in_words
 
 Result = dict[str, Any]
 _MOST_LINES = 10
@@ -62,7 +62,7 @@ def run(result: Result) -> Iterator[str]:
             for name, count in result["results"].items()
         )
         yield from (f"Then: {step}" for step in result["then"])
-        yield f"Images and networks would take roughly {result['estimate']}."
+        yield f"It would take roughly {result['estimate']}."
     else:
         yield "{images:,} images: {computed:,} computed, {reused:,} reused.".format(**result)
     yield from failures(result)
@@ -72,22 +72,24 @@ def run(result: Result) -> Iterator[str]:
         return
     yield groups_in_words(result["groups"])
     leaky = any("paper_protocol_with_leaks" in system for system in result["systems"])
-    rows = [
-        ["System (the chosen one first)", "Balanced accuracy", "With the paper's leaks" * leaky]
-    ]
+    folded = "folds" in result
+    last = "In each fold" if folded else "With the paper's leaks" * leaky
+    rows = [["System" if folded else "System (the chosen one first)", "Balanced accuracy", last]]
     for system in result["systems"]:
         low, high = system["interval"]
         honest = estimate({"value": system["balanced_accuracy"], "low": low, "high": high})
-        rows.append(
-            [system["name"], honest, f"{system['paper_protocol_with_leaks']:.3f}" if leaky else ""]
-        )
+        others = [system["paper_protocol_with_leaks"]] if leaky else system.get("folds", [])
+        rows.append([system["name"], honest, " ".join(f"{value:.3f}" for value in others)])
     yield ""
     yield from table(rows)
     yield ""
+    if folded:
+        yield from some(list(map(comparison_in_words, result["comparisons"])))
     yield result["headline"]
     yield from some([f"Note: {note}" for note in result["notes"]])
-    yield f"Model:  {result['model']}"
-    if not result["model"].endswith(result["current_model"]):
+    if not folded:
+        yield f"Model:  {result['model']}"
+    if not folded and not result["model"].endswith(result["current_model"]):
         yield f"        The current model is {result['current_model']}: see `lesion restore`."
     yield f"Report: {result['report']}"
 
@@ -99,8 +101,12 @@ def evaluation(result: Result) -> Iterator[str]:
         estimates = (estimate(row[key]) for key in ("sensitivity", "specificity", "auc"))
         rows.append([name, f"{row['images']:,}", *estimates])
     yield from table(rows)
-    for name, row in result["slices"]["source"].items():
-        yield f"Source {name}: {estimate(row['balanced_accuracy'])} over {row['classes']} classes."
+    for kind in sorted(result["slices"].keys() - {"sex", "site", "age"}):
+        for name, row in result["slices"][kind].items():
+            figure = f"{estimate(row['balanced_accuracy'])} over {row['classes']} classes"
+            figure = "too small to judge" if row["too_small"] else figure
+            yield f"{kind.capitalize()} {name}: {figure}."
+    yield from map(comparison_in_words, result["comparisons"])
     if informed := result["with_details"]:
         yield f"With age, sex and site: {estimate(informed['balanced_accuracy'])}."
     if refer := result["test"].get("refer"):
@@ -112,6 +118,7 @@ def evaluation(result: Result) -> Iterator[str]:
         yield f"{result['poor_quality']:,} images are too blurred or small to judge."
     yield from some([f"Note: {note}" for note in result["notes"]])
     yield from failures(result)
+    yield from [f"Report: {result['report']}"] if "report" in result else []
 
 
 def status(result: Result) -> Iterator[str]:

@@ -54,6 +54,7 @@ def predict(
         yield "{images:,} predictions are in {output}.".format(**result)
         if result["referred_classes"]:
             yield f"{result['referred']:,} are referred."
+        yield from result["notes"]
         if result["unfamiliar"] or result["seen"] or result["poor_quality"]:
             yield (
                 "Flagged: {unfamiliar:,} unlike the training data, {poor_quality:,} too blurred or "
@@ -71,6 +72,17 @@ def evaluate(
     metadata: o.Metadata = None,
     workspace: o.MaybeWorkspace = None,
     model: o.Model = None,
+    against: Annotated[
+        list[str] | None, Option(metavar="DIR", help="Another model or workspace to compare with.")
+    ] = None,
+    mapping: Annotated[
+        list[str] | None, Option("--map", metavar="FROM=TO", help="The class that a label means.")
+    ] = None,
+    slices: o.Slices = None,
+    output: Annotated[
+        str | None, Option("--output", "-o", metavar="DIR", help="Write the full report there.")
+    ] = None,
+    overwrite: o.Overwrite = False,
     as_json: o.Json = False,
 ) -> None:
     """Score a saved model on outside images, leaving out those that it has seen."""
@@ -83,6 +95,11 @@ def evaluate(
             model,
             metadata=metadata or (),
             workspace=workspace,
+            against=against or (),
+            map=o.pairs("--map", mapping),
+            slices=slices or (),
+            output=output,
+            overwrite=overwrite,
             progress=update,
         )
     printing.show(result, as_json, printing.evaluation)

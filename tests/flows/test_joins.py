@@ -38,7 +38,9 @@ def copy_of(number, change):
 
 def numbers_on(workspace, side):
     rows = lesionflow.load_features(workspace).rows
-    return sorted({int(name[3:6]) for name in rows["image"][rows["split"] == side] if name != "late"})
+    return sorted(
+        {int(name[3:6]) for name in rows["image"][rows["split"] == side] if name != "late"}
+    )
 
 
 def labels_of(**numbers):

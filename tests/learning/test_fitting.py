@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 
-from lesion_core.evaluation.metrics import ClusterBootstrap, measure
+from lesion_core.evaluation.intervals import ClusterBootstrap
+from lesion_core.evaluation.metrics import measure
 from lesion_core.learning import balance
-from lesion_core.learning.calibration import fit_rule
+from lesion_core.learning.calibration import Tuning, fit_rule
 from lesion_core.learning.classifiers import fit_classifier
 from lesion_core.learning.dataset import Dataset
 from lesion_core.learning.decision import patient_details
@@ -146,7 +147,7 @@ def test_the_rule_calibrates_refers_and_uses_details_only_when_given():
     rows = rows.assign(role=np.repeat(["train", "validation", "test"], 4000), sex="", site="")
     rows["age"] = random.normal(70 - 25 * truth, 12).clip(0, 99)
     dataset, recipe = Dataset(rows, ["MEL", "NV"], []), parse_recipe(read_recipe("demo"))
-    rule, test = fit_rule(dataset, recipe, scores[4000:8000]), slice(8000, None)
+    rule, test = fit_rule(Tuning(dataset), recipe, scores[4000:8000]), slice(8000, None)
     alone, informed = (rule.answer(scores[test], c) for c in (None, patient_details(rows[test])))
     figures = measure(truth[test], *alone[:2], dataset.classes, ClusterBootstrap(range(4000)))
     assert figures.calibration_error.value < 0.02

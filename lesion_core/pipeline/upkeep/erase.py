@@ -10,6 +10,8 @@ from lesion_core.encoders.spec import FACTS
 from lesion_core.errors import MissingResults
 from lesion_core.extraction.tables import has_arrays
 from lesion_core.extraction.trained import ARTIFACT
+from lesion_core.store.formats import from_parquet
+from lesion_core.store.layout import PREDICTIONS
 from lesion_core.store.results import ResultSet, rows_of
 from lesion_core.store.workspace import Workspace
 
@@ -19,8 +21,12 @@ _PART_ROWS = 1024
 def erase_results(workspace: Workspace, contents: set[str]) -> None:
     """Remove all that was computed from these images, and the fits, which may hold their rows."""
     workspace.remove("state/last")
-    for name in set((workspace / "artifacts").names()) - {ARTIFACT}:
+    for name in set((workspace / "artifacts").names()) - {ARTIFACT, PREDICTIONS}:
         workspace.remove(f"artifacts/{name}")
+    for name in (workspace / f"artifacts/{PREDICTIONS}").names():
+        data = workspace.artifact(PREDICTIONS, name)
+        if not data or contents.intersection(from_parquet(data, ["content"])[0].to_pylist()):
+            workspace.remove(f"artifacts/{PREDICTIONS}/{name}")
     if (joins := PictureJoins(workspace)).searched:
         joins.drop(contents)
         joins.save()

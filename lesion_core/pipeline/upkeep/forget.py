@@ -16,7 +16,7 @@ from lesion_core.extraction.trained import all_trained
 from lesion_core.pipeline.upkeep.erase import erase_results
 from lesion_core.pipeline.upkeep.migrate import migrate
 from lesion_core.store.folder import Folder
-from lesion_core.store.layout import CARD
+from lesion_core.store.layout import CARD, PREDICTIONS
 from lesion_core.store.locations import Location, absolute
 from lesion_core.store.results import ResultSet
 from lesion_core.store.workspace import Workspace
@@ -148,5 +148,6 @@ def _erase(workspace: Workspace, contents: set[str]) -> None:
     # These keep pictures and names.
     claim = claim_by_content(is_predictions, inputs_of((), workspace), overwrite=False)
     Folder(workspace.url, claim).remove(UNLABELLED)
+    workspace.remove(PREDICTIONS)
     for name in workspace.reports.names():
         workspace.reports.remove(f"{name}/private.html")
