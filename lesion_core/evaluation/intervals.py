@@ -63,7 +63,9 @@ class ClusterBootstrap:
         return self.rates(self.totals(bins, size, hits), self.totals(bins, size))
 
     def rates(self, hits: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        right, wrong = self.imaginary(len(hits))
+        # A total's variance over its value is the usual number of its rows in a group.
+        images = totals[:, 1:].var(1, keepdims=True) / np.maximum(totals[:, :1], 1)
+        right, wrong = (images * weights for weights in self.imaginary(len(hits)))
         return ratio(hits + right, totals + right + wrong) + np.where(totals[:, :1] > 0, 0, np.nan)
 
     def auc(self, positive: np.ndarray, scores: np.ndarray) -> np.ndarray:

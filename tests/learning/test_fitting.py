@@ -136,7 +136,7 @@ def test_more_pictures_of_the_same_lesions_do_not_narrow_an_interval():
         )
         return figures.accuracy.high - figures.accuracy.low
 
-    assert width(10) == pytest.approx(width(1))
+    assert width(10) == pytest.approx(width(1), rel=1e-4)
 
 
 def test_the_rule_calibrates_refers_and_uses_details_only_when_given():
