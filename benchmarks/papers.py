@@ -1,6 +1,8 @@
-"""Print a table of `docs/papers.md` from a run with --paper-protocol.
+"""The tables of `docs/papers.md`, from runs with --paper-protocol.
 
-python benchmarks/papers.py WORKSPACE/reports/MODEL/metrics.json
+python benchmarks/papers.py table METRICS.json       each system's published, leaky and leak-free figure
+python benchmarks/papers.py fusion PREDICTIONS.csv   each fused system against each of its two parts
+python benchmarks/papers.py steps TWO.csv ONE.csv    each system in two steps, against the same in one
 """
 
 import json
@@ -8,39 +10,73 @@ import sys
 from pathlib import Path
 from typing import Any
 
-COLUMNS = {"balanced_accuracy": "Balanced accuracy", "accuracy": "Accuracy", "auc": "AUC"}
+import pandas as pd
+
+from lesion_core.evaluation.comparisons import compare
+from lesion_core.evaluation.intervals import ClusterBootstrap
 
 
-def table(metrics: dict[str, Any]) -> None:
-    honest = {system["name"]: system for system in metrics["systems"]}
-    columns = dict(COLUMNS)
-    if metrics["systems"][0]["steps"] or metrics["paper_protocol"][0]["steps"]:
-        columns = {"balanced_accuracy": "Balanced accuracy", "step1": "Step 1", "step2": "Step 2"}
-    kinds = ("published", "paper's protocol", "leak-free")
-    header = [f"{title}, {kinds[0]} | {kinds[1]} | {kinds[2]}" for title in columns.values()]
-    print(f"| System | {' | '.join(header)} |\n|---|{'---|' * 3 * len(columns)}")
+def cell(estimate: dict[str, Any]) -> str:
+    return "{value:.3f} ({low:.2f}\N{EN DASH}{high:.2f})".format(**estimate)
+
+
+def table(path: str) -> None:
+    metrics = json.loads(Path(path).read_text())
+    honest = {system["name"]: system["test"] for system in metrics["systems"]}
+    print("| System | Published | Paper's protocol | Leak-free |\n|---|---|---|---|")
     for leaky in metrics["paper_protocol"]:
-        cells = []
-        for key in columns:
-            published = leaky["published"].get(key)
-            theirs, ours = (figure(own, key) for own in (leaky, honest[leaky["name"]]))
-            text = f"{ours['value']:.3f}"
-            if key == "balanced_accuracy":
-                text = f"**{text}** ({ours['low']:.2f}\N{EN DASH}{ours['high']:.2f})"
-            cells += [
-                f"{published:.3f}" if published else "\N{EN DASH}",
-                f"{theirs['value']:.3f}",
-                text,
-            ]
-        print(f"| {leaky['name']} | {' | '.join(cells)} |")
+        published = leaky["published"].get("balanced_accuracy")
+        figures = (cell(own["balanced_accuracy"]) for own in (leaky["test"], honest[leaky["name"]]))
+        print(
+            "|",
+            " | ".join(
+                [leaky["name"], f"{published:.3f}" if published else "\N{EN DASH}", *figures]
+            ),
+            "|",
+        )
     print(f"\n{metrics['headline']} Chosen: {metrics['chosen']['name']}.", *metrics["notes"])
 
 
-def figure(system: dict[str, Any], key: str) -> dict[str, float]:
-    if key.startswith("step"):
-        return system["steps"][int(key[-1]) - 1]["accuracy"]
-    return system["test"][key]
+def differences(rows: pd.DataFrame, pairs: list[tuple[str, str]]) -> None:
+    called = rows.pivot(index=["image", "label", "group"], columns="system", values="prediction")
+    assert called.notna().all(axis=None), "the runs must share their test images"
+    truth, groups = (
+        called.index.get_level_values(name).to_numpy(str) for name in ("label", "group")
+    )
+    print("| First | Second | Difference | Beyond noise |\n|---|---|---|---|")
+    for found in compare(
+        truth,
+        {name: called[name].to_numpy(str) for name in called},
+        ClusterBootstrap(groups),
+        pairs,
+    ):
+        interval = "{:+.3f} to {:+.3f}".format(*found.interval)
+        print(
+            f"| {found.first} | {found.second} | {found.difference:+.3f} ({interval}) | {'no' if found.within_noise else 'yes'} |"
+        )
+
+
+def fusion(path: str) -> None:
+    rows = pd.read_csv(path)
+    fused = (name.split() for name in rows["system"].unique() if "+" in name)
+    differences(
+        rows,
+        [
+            (f"{sets} {kind}", f"{one} {kind}")
+            for sets, kind in sorted(fused)
+            for one in sets.split("+")
+        ],
+    )
+
+
+def steps(two: str, one: str) -> None:
+    tree, flat = pd.read_csv(two), pd.read_csv(one)
+    names = sorted(set(tree["system"]) & set(flat["system"]))
+    differences(
+        pd.concat([tree, flat.assign(system=flat["system"] + " in one step")]),
+        [(name, f"{name} in one step") for name in names],
+    )
 
 
 if __name__ == "__main__":
-    table(json.loads(Path(sys.argv[1]).read_text()))
+    globals()[sys.argv[1]](*sys.argv[2:])

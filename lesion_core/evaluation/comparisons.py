@@ -1,7 +1,7 @@
 """Whether one system beats another on the same rows by more than noise."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,14 +10,17 @@ from lesion_core.evaluation.results import Comparison
 
 
 def compare(
-    truth: np.ndarray, decisions: Mapping[str, np.ndarray], draws: ClusterBootstrap
+    truth: np.ndarray,
+    decisions: Mapping[str, np.ndarray],
+    draws: ClusterBootstrap,
+    pairs: Sequence[tuple[str, str]] = (),
 ) -> list[Comparison]:
-    """The difference in balanced accuracy of every pair, in the order of `decisions`.
+    """The difference in balanced accuracy of `pairs`: by default of all, in their order.
 
     The intervals hold all together, 95 times in 100: their width is set by the largest
     standardised error among the pairs in each draw (Westfall and Young's max-T).
     """
-    if not (pairs := list(itertools.combinations(decisions, 2))):
+    if not (pairs := pairs or list(itertools.combinations(decisions, 2))):
         return []
     _, classes = np.unique(truth, return_inverse=True)
     actual = draws.totals(classes, size := classes.max() + 1)
