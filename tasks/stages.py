@@ -133,7 +133,8 @@ def split(pictures: "Pictures", folding: Folding | None) -> "Study":
     from lesion_core.pipeline.study import Study
 
     study = Study.of(pictures, folding)
-    study.ledger.record(study.split)
+    if not folding:
+        study.ledger.record(study.split)
     return study
 
 

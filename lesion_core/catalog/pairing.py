@@ -5,6 +5,7 @@ Features alone join a few more. A pair that is already connected is passed over,
 a forest, and their number grows with the pictures and not with the pairs.
 """
 
+import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -70,6 +71,19 @@ def search(
         yield [gallery.contents[picture] for picture in pictures], forest.take_joins()
 
 
+def all_alignments(gallery: Gallery) -> Iterator[Join]:
+    """Every pair of a few pictures that aligns, where `search` only connects them."""
+    for (first, one), (second, other) in itertools.combinations(
+        zip(gallery.contents, gallery.sketches, strict=True), 2
+    ):
+        if score := agreement(one, other):
+            yield Join(first, second, _kind(score), round(score, 3))
+
+
+def _kind(agreement: float) -> Kind:
+    return "copy" if agreement >= COPY else "aligned"
+
+
 def least_likeness(share: float) -> float:
     """The score from which features alone join, given the share of pictures that were aligned
     with another photograph. Where lesions are seldom photographed twice, a likeness is more often
@@ -116,7 +130,7 @@ class _Forest:
                 continue
             pair = min(picture, other), max(picture, other)
             if pair not in self.failed and (score := agreement(sketches[picture], sketches[other])):
-                self._join(picture, other, "copy" if score >= COPY else "aligned", score)
+                self._join(picture, other, _kind(score), score)
                 continue
             self.failed.add(pair)
             if (failures := failures + 1) == (_MORE_FAILURES if keen else _FAILURES):

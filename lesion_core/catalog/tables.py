@@ -105,6 +105,10 @@ def read_table(data: bytes, name: str) -> Table:
     return Table(rows, frozenset(found), companion, _is_held_out(sheet, rows, companion), sheet)
 
 
+def is_id_heading(title: str) -> bool:
+    return any(heading(title) in _HEADINGS[kind] for kind in ("image", "lesion", "patient"))
+
+
 def one_spelling(names: list[str]) -> list[str]:
     """Give names that differ only in case their commonest spelling, whatever the row order."""
     counts = Counter(names)

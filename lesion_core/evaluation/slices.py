@@ -22,19 +22,19 @@ Slices = Mapping[str, pd.Series]  # categories in their order, for each image
 FEWEST_LESIONS, _FEWEST_REFERABLE = 10, 5
 _MOST_VALUES, _MOST_NUMBERS, _BANDS = 30, 10, 4
 _SKIN_TONE = re.compile("skin(tone|type|colou?r)|fitzpatrick|phototype|^fst$")
+_SCALE = re.compile(
+    r"([\d\W_]|\b(i{1,3}|i?v|vi|type|fst|very|light|fair|medium|brown|dark)\b)*", re.I
+)
 
 
 def slices_of(catalog: "Catalog", asked: Sequence[str]) -> dict[str, pd.Series]:
-    """Other columns than skin tone must be asked for, since they could hold names."""
+    """Any column but a scale of skin tone must be asked for, since they could hold names."""
     ages = pd.cut(
         catalog.images["age"], [-1, 39.9, 59.9, 200], labels=["under 40", "40 to 59", "60 and over"]
     )
-    usual = [
-        "source",
-        "sex",
-        "site",
-        *(t for t in catalog.headings if _SKIN_TONE.search(heading(t))),
-    ]
+    tones = [title for title in catalog.headings if _SKIN_TONE.search(heading(title))]
+    usual = ["source", "sex", "site"]
+    usual += [title for title in tones if all(map(_SCALE.fullmatch, set(catalog.column(title))))]
     names = {heading(name): name for name in (*usual, *asked) if heading(name) != "age"}
     slices = {}
     for name in names.values():

@@ -153,15 +153,21 @@ def make_dataset(split: pd.DataFrame, recipe: Recipe) -> Dataset:
     if recipe.steps and (absent := [name for name in classes if name not in trained]):
         raise LesionError(f"The recipe's tree needs training images of: {', '.join(absent)}.")
     steps = recipe.steps or [Step(name="all classes", branches={c: [c] for c in classes})]
-    folds, validation = recipe.calibration.folds, rows["group"][rows["role"] == "validation"]
-    ample = rows[rows["role"] == "train"].drop_duplicates("group")["label"].value_counts() >= folds
-    frozen = all(features.learn == "frozen" for features in recipe.features.values())
-    if folds > 1 and frozen and ample.sum() >= (len(classes) if recipe.steps else 2):
-        return Dataset(rows, classes, steps, inner=folds, reserved=frozenset(validation))
+    validation = rows["group"][rows["role"] == "validation"]
+    if inner := inner_count(rows[rows["role"] == "train"], classes, recipe):
+        return Dataset(rows, classes, steps, inner=inner, reserved=frozenset(validation))
     # A group's name is a hash. It keeps its side as others come, and the last one always tunes.
     groups = sorted(set(validation))[:-1]
     reserved = (name for name in groups if int(name[:8], 16) < recipe.calibration.reserve * 16**8)
     return Dataset(rows, classes, steps, reserved=frozenset(reserved))
+
+
+def inner_count(train: pd.DataFrame, classes: list[str], recipe: Recipe) -> int:
+    """The number of folds to calibrate on. A trained network has seen them all, so it has none."""
+    folds = recipe.calibration.folds
+    ample = (train.drop_duplicates("group")["label"].value_counts() >= folds).sum()
+    frozen = all(features.learn == "frozen" for features in recipe.features.values())
+    return folds if folds > 1 and frozen and ample >= (len(classes) if recipe.steps else 2) else 0
 
 
 def paper_dataset(leak_free: Dataset, split: pd.DataFrame, recipe: Recipe) -> Dataset:

@@ -95,8 +95,10 @@ def evaluate(
     if folder is None:
         return dict(found)
     files = csv_files(predictions_of(found.rows, found.model.classes, found.answers), found.rows)
-    # Notes on the tables and the files set aside name images, so they stay out of the report.
+    # Notes on the tables, other labels and the files set aside can hold names. They stay out.
     shared = found | {"notes": found.public_notes, "failed": len(found["failed"])}
+    others = sum(found["left_out"]["other_classes"].values())
+    shared["left_out"] = found["left_out"] | {"other_classes": others}
     write_report(folder, _report(found), shared, files)
     paths = {"report": "report.html", "metrics": METRICS, "predictions": f"{ALONE}.csv"}
     return found | {key: folder.url_of(name) for key, name in paths.items()}

@@ -89,7 +89,7 @@ def make_plan(workspace: Workspace, request: Request) -> Plan:
     if request.goal == "schedule" or "precision" in request.changes.settings:
         require_precision(snapshot.recipe.precision)
     if not plan.last and plan.trains:
-        check_labels(snapshot)
+        check_labels(snapshot, not request.folding)
     if request.folding and request.folding.by:
         snapshot.catalog().column(request.folding.by)
     return plan

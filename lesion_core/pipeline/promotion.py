@@ -94,7 +94,7 @@ def _is_no_worse(study: Study, new: str, current: str) -> tuple[bool, str]:
     )
     lesions = rows["group"].nunique()
     reason = f"balanced accuracy {ours:.3f} against {theirs:.3f} on {lesions} validation lesions"
-    return bool(ours >= theirs), reason
+    return bool(ours >= theirs), reason + ", which also calibrated it" * (not reserved)
 
 
 def _danger(study: Study, new: Model, current: Model) -> str | None:

@@ -109,13 +109,17 @@ def report_folds(study: Study, assessed: list[dict[str, Assessed]]) -> None:
         metrics = measure(truth, *own.alone[:2], classes, draws)
         systems.append(summary.Pooled(name=title, test=metrics, folds=folds))
     table = predictions_of(rows, classes, answers)
+    tuned = {
+        f"{fold.inner} inner folds" if fold.inner else "an eighth of their groups"
+        for fold in study.folds.values()
+    }
     design = (
         f"Each value of {by} was held out in turn."
         if by
         else f"Groups were dealt into {len(parts)} stratified folds, each held out in turn."
     ) + (
-        " Everything was fitted on the other folds, an eighth of which chose the system, its "
-        "calibration and its referral threshold. The held-out predictions were pooled."
+        " Everything was fitted on the other folds. The system, its calibration and its referral "
+        f"threshold were chosen on {' or '.join(sorted(tuned))}. Held-out predictions were pooled."
     )
     report = summary.Compared(**found, title="Cross-validation", systems=systems)
     _save(study, report, design, table.assign(chosen=table["fold"].map(picks) == table["system"]))
@@ -184,9 +188,9 @@ def _notes(study: Study) -> list[str]:
     if torn := torn | set(rows["content"][rows["content"].duplicated()]):
         notes.append(
             f"{len(torn)} pictures stand under two names with different labels; both count. "
-            "private.html lists them."
+            "A run's private.html lists them."
         )
-    if moved := gave_way(study.split).sum():
+    if not study.folds and (moved := gave_way(study.split).sum()):
         notes.append(
             f"{moved:,} images that your split holds out show the same picture or lesion as images "
             "on an earlier side, and were moved there. private.html shows them."

@@ -94,7 +94,7 @@ def _accepted_labels(workspace: Workspace, recipe: Recipe) -> set[str]:
     return labels
 
 
-def check_labels(snapshot: Snapshot) -> None:
+def check_labels(snapshot: Snapshot, uses_split: bool = True) -> None:
     """Refuse now what would make training fail after hours of extraction."""
     from lesion_core.evaluation.slices import slices_of
     from lesion_core.learning.dataset import classes_of, ordered_classes
@@ -117,7 +117,7 @@ def check_labels(snapshot: Snapshot) -> None:
         raise LesionError(f"Training needs two classes, and all are {labels[0]}.")
     check_named(ordered_classes(set(classes[labelled]), recipe), recipe.classes, recipe.refer)
     check_ids(images[labelled])
-    check_split(images, labelled & ~images["split_by_folder"])
+    check_split(images, labelled & ~images["split_by_folder"] & uses_split)
     slices_of(catalog, recipe.slices)
     for system in recipe.systems:
         if system.classifier.startswith("sklearn."):

@@ -8,6 +8,7 @@ import pandas as pd
 
 from lesion_core.catalog.identity import Grouping, Seen, SplitLedger
 from lesion_core.catalog.masks import find_masks
+from lesion_core.catalog.tables import is_id_heading
 from lesion_core.encoders.spec import Extraction, FeatureSpec, ViewSpec
 from lesion_core.errors import LesionError
 from lesion_core.evaluation.slices import Slices, slices_of
@@ -59,9 +60,13 @@ class Study:
         if folding:
             study = cls(snapshot, pictures, images, split, ledger, dataset, None, None, folding)
             if folding.by is None:
-                return replace(study, folds=stratified(dataset, folding.folds, recipe.split.seed))
+                return replace(study, folds=stratified(dataset, folding.folds, recipe))
             values = study.of_rows(snapshot.catalog().column(folding.by))
-            return replace(study, folds=by_value(dataset, values, recipe.split.seed))
+            if is_id_heading(folding.by):
+                # The report is for sharing, so ids become numbers.
+                numbers = pd.Series(pd.factorize(values)[0] + 1, name=values.name).astype(str)
+                values = numbers.where(values != "", "")
+            return replace(study, folds=by_value(dataset, values, recipe))
         paper = paper_dataset(dataset, split, recipe) if recipe.paper.compare else None
         refit = (
             replace(dataset, rows=dataset.rows.assign(role="train"), inner=0)

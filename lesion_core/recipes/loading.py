@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 
 from lesion_core.errors import LesionError
 from lesion_core.recipes.encoder_names import is_file, parse_encoder, short_name
-from lesion_core.recipes.schema import Recipe
+from lesion_core.recipes.schema import Recipe, System
 
 Values = dict[str, Any]
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
@@ -175,9 +175,12 @@ def _replace_encoders(values: Values, encoders: Sequence[str]) -> None:
     """Each of the recipe's classifiers, on the given encoders fused."""
     features = {short_name(encoder): {"encoder": encoder} for encoder in encoders}
     if len(features) < len(set(encoders)):
-        features = {encoder: {"encoder": encoder} for encoder in encoders}
+        numbered = enumerate(dict.fromkeys(encoders), 1)  # a path must not reach the report
+        features = {f"{short_name(encoder)}-{n}": {"encoder": encoder} for n, encoder in numbered}
     systems = {
-        system["classifier"]: {k: system[k] for k in ("classifier", "options") if k in system}
+        System(classifier=system["classifier"], options=system.get("options", {})).title: {
+            k: system[k] for k in ("classifier", "options") if k in system
+        }
         for system in values["systems"]
         if system["classifier"] not in ("head", "ensemble")
     }

@@ -86,8 +86,10 @@ def evaluate(
     if seen.any():
         who = "a model" if others else "the model"
         notes.append(f"{seen.sum()} images were left out: {who} has seen them or their lesion.")
-    if foreign:
-        notes.append(f"Left out, as the model has no such class: {foreign}.")
+    if foreign:  # their labels may be folders that are named after patients
+        notes.append(
+            f"{sum(foreign.values()):,} images were left out: the model lacks their class."
+        )
     text = dict.fromkeys(filter(None, [headline(evaluation.test, rows, grouping), *caveats]))
     unlabelled = int((catalog.images["label"] == "").sum())
     result = Evaluated(
@@ -99,7 +101,7 @@ def evaluate(
         unfamiliar=int(found.unfamiliar[keep].sum()),
         poor_quality=int(found.poor_quality[keep].sum()),
         failed=[failure._asdict() for failure in failed],
-        notes=catalog.notes + notes,
+        notes=catalog.notes + notes + [f"Their labels are: {foreign}."] * bool(foreign),
         comparisons=[
             c.model_dump() for c in compare(truth, decisions, ClusterBootstrap(rows["group"]))
         ],

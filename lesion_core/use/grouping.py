@@ -1,6 +1,7 @@
 """Searching a workspace's pictures for joins, from what it has stored of them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,8 @@ import pandas as pd
 from lesion_core.catalog.fingerprint import as_array
 from lesion_core.catalog.identity import joins_in_force, with_groups
 from lesion_core.catalog.picture_joins import Join, PictureJoins
-from lesion_core.encoders.spec import FACTS, SKETCHES, FeatureSpec
+from lesion_core.encoders.spec import FACTS, SKETCHES, Extraction, FeatureSpec
+from lesion_core.errors import UnreadableFile
 from lesion_core.store.results import ResultSet
 from lesion_core.store.workspace import Workspace
 from lesion_core.use.snapshot import Snapshot
@@ -20,6 +22,7 @@ if TYPE_CHECKING:  # with nothing to search, a run must not wait for faiss and O
     from lesion_core.catalog.pairing import Gallery
 
 Given = Mapping[str, Mapping[str, np.ndarray]]  # results by key, then by content
+_BLOCK = 65_536
 
 
 class Pictures:
@@ -47,13 +50,27 @@ class Pictures:
         specs, sets = self.snapshot.specs, self.snapshot.recipe.features
         found, kept = specs.features(), self.snapshot.recipe.stored_features
         frozen = [found[name][0] for name in found if name in kept and sets[name].learn == "frozen"]
-        gallery = gallery_of(self.snapshot.workspace, self.facts, likeness_key(frozen))
+        gallery = gallery_of(
+            self.snapshot.workspace, self.facts, likeness_key(frozen), self._unmigrated()
+        )
         apart = set(self.snapshot.collection.setup.apart)
         known = [join for join in self.stored.joins if join[:2] not in apart]
         for contents, joins in search(gallery, due, known):
             among = {c: len(self.facts) * (c in self._sketched) for c in contents}
             self.stored.add(among, joins)
             yield len(contents)
+
+    def _unmigrated(self) -> Given:
+        """A workspace of format 1 has no sketches, so commands that only read it make their own."""
+        from lesion_core.extraction.gather import gather
+
+        files, made = self.snapshot.files, dict[str, np.ndarray]()
+        if self.snapshot.workspace.marker["format"] == 1:
+            with suppress(UnreadableFile):  # without the images, their fingerprints must do
+                for chunk in gather(files, Extraction(), sketches=True):
+                    contents = (files[index].content for index in chunk.indices)
+                    made.update(zip(contents, chunk.results[SKETCHES], strict=True))
+        return {SKETCHES: made}
 
     @cached_property
     def joins(self) -> list[Join]:
@@ -108,11 +125,21 @@ class _Rows:
 
     def read(self, places: Sequence[int], transform: "Transform") -> np.ndarray:
         contents = [self.contents[place] for place in places]
-        in_memory, parts = np.array([content in self.given for content in contents]), []
-        if self.stored and not in_memory.all():
-            rows = [(content, 0) for content in contents if content not in self.given]
-            parts.append(self.stored.values(rows, transform))
-        if not in_memory.any():
-            return parts[0]
-        parts.append(transform(np.stack([self.given[c] for c in contents if c in self.given])))
-        return np.concatenate(parts)[np.argsort(np.argsort(in_memory, kind="stable"))]
+        stored = [n for n, content in enumerate(contents) if content not in self.given]
+        if self.stored and len(stored) == len(contents):
+            return self.stored.values([(content, 0) for content in contents], transform)
+        # Block by block into one array, as a second copy of it would take gigabytes.
+        out = None
+        given = [n for n, content in enumerate(contents) if content in self.given]
+        blocks = [
+            part[at : at + _BLOCK] for part in (stored, given) for at in range(0, len(part), _BLOCK)
+        ]
+        for block in blocks:
+            if self.stored and contents[block[0]] not in self.given:
+                values = self.stored.values([(contents[n], 0) for n in block], transform)
+            else:
+                values = transform(np.stack([self.given[contents[n]] for n in block]))
+            out = np.empty((len(contents), values.shape[1]), values.dtype) if out is None else out
+            out[block] = values
+        assert out is not None
+        return out

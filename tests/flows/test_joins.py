@@ -152,6 +152,19 @@ def test_forget_takes_the_copies_and_names_the_models_that_saw_them(trained):
     assert len(PictureJoins(Workspace(trained.workspace)).searched) < 126
 
 
+def test_a_picture_that_comes_back_meets_the_copies_that_came_meanwhile(trained, run):
+    number = numbers_on(trained.workspace, "test")[0]
+    (path := trained.images / f"img{number:03d}_0.jpg").unlink()
+    extract_here(trained.workspace)
+    collect_garbage(trained.workspace)
+    (trained.images / "late.jpg").write_bytes(copy_of(number, 0))
+    run(workspace=trained.workspace)
+    path.write_bytes(jpeg(number))
+    extract_here(trained.workspace)
+    groups = lesionflow.load_features(trained.workspace).rows.set_index("image")["group"]
+    assert groups["late"] == groups[path.stem]
+
+
 def test_only_new_pictures_are_searched(trained, run, monkeypatch):
     asked, search = [], pairing.search
     monkeypatch.setattr(pairing, "search", lambda *a: asked.append(len(a[1])) or search(*a))

@@ -166,6 +166,25 @@ def test_a_folds_own_labels_shape_none_of_its_predictions(trained, run):
     pd.testing.assert_frame_equal(ours, theirs)
 
 
+def test_ids_and_names_stay_out_of_what_is_shared(trained, run, tmp_path):
+    edit(trained.labels, mrn=lambda n: f"Jane{n // 15}", **{"Skin type rated by": lambda n: "Jane"})
+    folder = Path(
+        run(call=lesionflow.crossval, workspace=trained.workspace, by="mrn")["report"]
+    ).parent
+    for number in range(100, 131):
+        write_images(
+            tmp_path / "new" / ("Jane" if number == 130 else f"class {number % 3}"), [number]
+        )
+    mapping = {f"class {n}": KINDS[n] for n in range(3)}
+    result = lesionflow.evaluate(
+        tmp_path / "new", workspace=trained.workspace, map=mapping, output=tmp_path / "o"
+    )
+    assert result["left_out"]["other_classes"] == {"Jane": 1}
+    assert not any(
+        b"Jane" in data for own in (folder, tmp_path / "o") for data in snapshot(own).values()
+    )
+
+
 def test_several_encoders_are_compared_alone_and_fused(trained, run, stand_in, tmp_path):
     copies = [shutil.copy(stand_in, tmp_path / f"{name}.safetensors") for name in "ab"]
     encoders = [f"timm:test_efficientnet@{path}" for path in copies]

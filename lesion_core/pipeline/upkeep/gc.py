@@ -5,6 +5,7 @@ from typing import Any
 
 from lesion_core.catalog.collection import Collection
 from lesion_core.catalog.identity import ever_fitted
+from lesion_core.catalog.picture_joins import PictureJoins
 from lesion_core.encoders.spec import FACTS, FAILURES, SKETCHES
 from lesion_core.extraction.specs import Specs
 from lesion_core.extraction.trained import ARTIFACT, all_trained
@@ -38,6 +39,11 @@ def collect_garbage(location: Location) -> dict[str, Any]:
         merged = rows = 0
         # A copy of a deleted training image must still be known for one.
         recognised = present | ever_fitted(workspace)
+        joins = PictureJoins(workspace)
+        if pruning and (dropped_now := joins.searched.keys() - recognised):
+            # If one comes back, it must meet the pictures that came meanwhile.
+            joins.searched = {c: n for c, n in joins.searched.items() if c not in dropped_now}
+            joins.save()
         for key in (workspace / "results").names():
             kept = recognised if key in (FACTS, SKETCHES) else present
             results = ResultSet(workspace.results(key))

@@ -3,12 +3,16 @@
 from typing import Any
 
 from lesion_core.catalog.identity import with_groups
+from lesion_core.catalog.pairing import all_alignments
 from lesion_core.catalog.vocabulary import match_key
 from lesion_core.errors import LesionError
 from lesion_core.pipeline.upkeep.migrate import migrate
 from lesion_core.store.locations import Location, absolute
 from lesion_core.store.workspace import Workspace
+from lesion_core.use.grouping import Pictures, gallery_of
 from lesion_core.use.snapshot import Snapshot
+
+_MOST_COMPARED = 200
 
 
 def separate(location: Location, first: str, second: str, undo: bool = False) -> dict[str, Any]:
@@ -35,5 +39,17 @@ def separate(location: Location, first: str, second: str, undo: bool = False) ->
         apart = set(setup.apart)
         setup.apart = sorted(apart - {(one, other)} if undo else apart | {(one, other)})
         migrate(workspace, snapshot.collection.listing.files)
+        if not undo:
+            _complete_joins(snapshot, one)
         snapshot.collection.stored.save()
     return {"separated": len(setup.apart)}
+
+
+def _complete_joins(snapshot: Snapshot, content: str) -> None:
+    """Align all pairs of its group, so that copies hold together when a join is cut."""
+    pictures = Pictures(snapshot)
+    rows = with_groups(snapshot.catalog().images, pictures.stored.joins)
+    members = rows["content"][rows["group"].isin(rows["group"][rows["content"] == content])]
+    if facts := {c: pictures.facts[c] for c in members[:_MOST_COMPARED] if c in pictures.facts}:
+        pictures.stored.add({}, all_alignments(gallery_of(snapshot.workspace, facts, None)))
+        pictures.stored.save()
