@@ -14,6 +14,7 @@ _LEAST_OVERLAP, _MOST_ZOOM = 900, 4  # pixels of a texture; times
 _RIGID, _STRETCHED, _WORTH_STRETCHING = (0.2, 16), (0.12, 11), 0.05
 # Dust on a sensor and a watermark agree where they are. Two photographs never line up so exactly.
 _UNMOVED, _LEAST_UNMOVED = 3, 0.5
+_SMALL_OVERLAP = 3000
 _WINDOW = 5, 5  # small, so that a sharp border, which any two lesions share, touches few
 
 
@@ -86,7 +87,10 @@ def _correlation(one: np.ndarray, other: np.ndarray, move: np.ndarray) -> float:
         return 0
     smooth = cv2.GaussianBlur(one.astype(np.float32), (0, 0), 0.5 * (zoom**-2 - 1) ** 0.5 + 0.01)
     laid, below = cv2.warpAffine(smooth, move, size), other.astype(np.float32)
-    found, chance = float(np.median(_correlations(laid, below, skin))), overlap**-0.5
+    most, found = np.percentile(_correlations(laid, below, skin), [30, 50]).tolist()
+    chance = overlap**-0.5
+    if most < 0.5 - overlap / _SMALL_OVERLAP / 2:  # one border can fill half of a small overlap
+        return 0
     if (np.abs(move - np.eye(2, 3)) @ (*size, 1)).max() < _UNMOVED:
         return found * (found > _LEAST_UNMOVED)
     if found > max(_RIGID[0], _RIGID[1] * chance):

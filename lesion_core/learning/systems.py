@@ -71,7 +71,7 @@ class Experiment:
         if system.classifier != "head":
             return self.rows
         kept = self.recipe.features_of(system)[0] in self.recipe.stored_features
-        rows = self.dataset.rows if kept else self.dataset.held
+        rows = self.dataset.rows if kept else self.dataset.part("validation", "test")
         return list(dict.fromkeys(stored_rows(rows)))
 
     def wanted(self) -> dict[str, list[Row]]:

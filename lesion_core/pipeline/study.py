@@ -55,7 +55,10 @@ class Study:
     def of(cls, pictures: Pictures, folding: Folding | None = None) -> "Study":
         snapshot, recipe, images = pictures.snapshot, pictures.snapshot.recipe, pictures.grouped()
         ledger = SplitLedger(snapshot.workspace, recipe.split)
-        split = split_images(images, recipe, ledger.roles)
+        if folding and not snapshot.specs.trains_edges:  # only that network follows the split
+            split = split_images(images.assign(split=""), recipe, {})
+        else:
+            split = split_images(images, recipe, ledger.roles)
         dataset = make_dataset(split, recipe)
         if folding:
             study = cls(snapshot, pictures, images, split, ledger, dataset, None, None, folding)
