@@ -17,7 +17,8 @@ def methods(findings: Findings, design: str) -> str:
     provenance, data = findings.provenance, findings.data
     recipe = Recipe.model_validate(provenance.recipe)
     versions = ", ".join(f"{name} {version}" for name, version in provenance.versions.items())
-    parts = "; ".join(f"{name}: {_counted(counts)}" for name, counts in data.split.items())
+    fold = "" if "test" in data.split or len(data.split) == 1 else "fold "
+    parts = "; ".join(f"{fold}{name}: {_counted(counts)}" for name, counts in data.split.items())
     sets = []
     for name, features in recipe.features.items():
         files = ", ".join(

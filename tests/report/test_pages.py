@@ -30,7 +30,15 @@ def reports(trained, run):
 
 def test_the_report_names_nobody_and_users_text_stays_text(reports, trained):
     public = [path for path in reports.rglob("*.*") if path.name != "private.html"]
-    assert {path.suffix for path in public} == {".html", ".json", ".svg", ".csv", ".pdf", ".tex", ".txt"}
+    assert {path.suffix for path in public} == {
+        ".html",
+        ".json",
+        ".svg",
+        ".csv",
+        ".pdf",
+        ".tex",
+        ".txt",
+    }
     for path in public:
         text = re.sub(r"data:image/svg[^\"]*", "", path.read_text(errors="replace"))
         assert not re.search(r"img0\d\d|lesion\d|image/jpeg|copy\.jpg|pytest-", text), path
