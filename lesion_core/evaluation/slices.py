@@ -1,6 +1,7 @@
 """Figures for parts of the rows: by source, sex, site and age, or by any column of the tables."""
 
 import itertools
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -18,12 +19,13 @@ from lesion_core.learning.decision import Answer
 if TYPE_CHECKING:
     from lesion_core.catalog.join import Catalog
 
+log = logging.getLogger(__name__)
 Slices = Mapping[str, pd.Series]  # categories in their order, for each image
 FEWEST_LESIONS, _FEWEST_REFERABLE = 10, 5
 _MOST_VALUES, _MOST_NUMBERS, _BANDS = 30, 10, 4
 _SKIN_TONE = re.compile("skin(tone|type|colou?r)|fitzpatrick|phototype|^fst$")
 _SCALE = re.compile(
-    r"([\d\W_]|\b(i{1,3}|i?v|vi|type|fst|very|light|fair|medium|brown|dark)\b)*", re.I
+    r"([\d\W_]|(?<=\d)e|\b(i{1,3}|i?v|vi|type|fst|very|light|fair|medium|brown|dark)\b)*", re.I
 )
 
 
@@ -34,7 +36,13 @@ def slices_of(catalog: "Catalog", asked: Sequence[str]) -> dict[str, pd.Series]:
     )
     tones = [title for title in catalog.headings if _SKIN_TONE.search(heading(title))]
     usual = ["source", "sex", "site"]
-    usual += [title for title in tones if all(map(_SCALE.fullmatch, set(catalog.column(title))))]
+    for title in tones:
+        if title in asked or all(map(_SCALE.fullmatch, set(catalog.column(title)))):
+            usual.append(title)
+        else:
+            log.warning(
+                "The column %r holds more than a scale. To slice by it, give --slice.", title
+            )
     names = {heading(name): name for name in (*usual, *asked) if heading(name) != "age"}
     slices = {}
     for name in names.values():
